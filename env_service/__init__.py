@@ -1,0 +1,1 @@
+"""Multi-turn episodes with rubric rewards."""

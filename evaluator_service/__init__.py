@@ -1,0 +1,1 @@
+"""Judges Triton kernels: records them on the CPU and replays them on the GPU."""

@@ -1,0 +1,21 @@
+"""Limits and wording that every maker of verdicts shares."""
+
+from kernel_env.v1.verdict_pb2 import STAGE_CHECKED, STAGE_TIMED, Stage, Verdict
+
+MAX_CODE_BYTES = 256 * 1024
+MAX_FEEDBACK_CHARS = 4000
+SUSPICIOUS_SPEEDUP = 10.0
+_CUT = "\n[...]"
+
+
+def stage_name(stage: Stage.ValueType) -> str:
+    """The stage as JSON and logs spell it, such as "timed"."""
+    return Stage.Name(stage).removeprefix("STAGE_").lower()
+
+
+def make_verdict(stage: Stage.ValueType, message: str) -> Verdict:
+    """A verdict whose feedback starts with its stage and is bounded in length."""
+    feedback = f"stage={stage_name(stage)}\n{message}"
+    if len(feedback) > MAX_FEEDBACK_CHARS:
+        feedback = feedback[: MAX_FEEDBACK_CHARS - len(_CUT)] + _CUT
+    return Verdict(stage=stage, correct=stage in (STAGE_CHECKED, STAGE_TIMED), feedback=feedback)

@@ -1,0 +1,1 @@
+"""Rollouts, GRPO, baseline runs and reports."""
