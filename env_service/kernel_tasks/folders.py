@@ -1,0 +1,74 @@
+"""Finds tasks under a path, without reading their files."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import partial
+from importlib.util import decode_source
+from pathlib import Path
+
+from env_service.kernel_tasks.entry import Skipped, TaskEntry, level_named
+from env_service.kernel_tasks.tables import TABLE_SUFFIXES, read_table
+
+_DIGITS = re.compile(r"([0-9]+)")
+
+
+def natural_key(name: str) -> list[str | int]:
+    """Sorts "2_x" before "10_x"."""
+    return [int(part) if index % 2 else part for index, part in enumerate(_DIGITS.split(name.lower()))]
+
+
+def read_python(path: str | Path) -> str:
+    """The text as Python itself would read it."""
+    return decode_source(Path(path).read_bytes())
+
+
+def find_tasks(path: Path) -> Iterator[TaskEntry | Skipped]:
+    """An id is the path from the `levelN` folder on, or else from the given folder's name on."""
+    # Not `resolve`: a link's own name counts, as in a Hugging Face cache.
+    path = Path(os.path.abspath(path))  # noqa: PTH100
+    if not path.is_dir():
+        yield from _in_file(str(path), path.name, path.parent.name, level_named(path.parent.name))
+        return
+    checkout = path / "KernelBench"
+    if checkout.is_dir() and any(level_named(child.name) is not None for child in checkout.iterdir()):
+        path = checkout
+    yield from _in_folder(path, path.name, level_named(path.name), frozenset())
+
+
+def _in_folder(
+    folder: Path, prefix: str, level: int | None, ancestors: frozenset[Path]
+) -> Iterator[TaskEntry | Skipped]:
+    if folder.resolve() in ancestors:
+        return
+    try:
+        with os.scandir(folder) as listing:
+            children = [child for child in listing if not child.name.startswith((".", "_"))]
+    except OSError as error:
+        yield Skipped(str(folder), error.strerror or str(error))
+        return
+    children.sort(key=lambda child: (natural_key(child.name), child.name))
+    # Beside level folders, other folders hold other things, such as KernelBench's changelog.
+    has_levels = any(level_named(child.name) is not None and child.is_dir() for child in children)
+    ancestors |= {folder.resolve()}
+    for child in children:
+        if not child.is_dir():
+            if child.name.lower().endswith((".py", *TABLE_SUFFIXES)):
+                yield from _in_file(child.path, child.name, prefix, level)
+        elif (child_level := level_named(child.name)) is not None:
+            yield from _in_folder(Path(child.path), child.name, child_level, ancestors)
+        elif not has_levels:
+            yield from _in_folder(Path(child.path), f"{prefix}/{child.name}", level, ancestors)
+
+
+def _in_file(path: str, name: str, prefix: str, level: int | None) -> Iterator[TaskEntry | Skipped]:
+    if name.lower().endswith(TABLE_SUFFIXES):
+        yield from read_table(Path(path))
+    elif not name.lower().endswith(".py"):
+        yield Skipped(path, f"tasks come in files that end in .py, {', '.join(TABLE_SUFFIXES)}")
+    elif not f"{prefix}{name}".isprintable():
+        yield Skipped(ascii(path), "its name is not printable UTF-8")
+    else:
+        if level_named(prefix) is not None:
+            prefix = f"level{level}"
+        yield TaskEntry(f"{prefix}/{name[:-3]}".lstrip("/"), level, path, partial(read_python, path))

@@ -1,0 +1,23 @@
+import torch
+import torch.nn as nn
+
+
+class Model(nn.Module):
+    """Replaces negative values with zero."""
+
+    def forward(self, x):
+        return torch.relu(x)
+
+
+rows = 8192
+columns = 8192
+
+INTERPRETER_SIZES = {"rows": 7, "columns": 331}
+
+
+def get_inputs():
+    return [torch.randn(rows, columns)]
+
+
+def get_init_inputs():
+    return []
