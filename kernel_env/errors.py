@@ -1,4 +1,4 @@
-"""The one error that crosses a service boundary."""
+"""The error that crosses a service boundary, and the one that stops a start-up."""
 
 from grpc import StatusCode
 
@@ -19,3 +19,7 @@ class StatusError(Exception):
     @property
     def retryable(self) -> bool:
         return self.code in RETRYABLE_CODES
+
+
+class SetupError(Exception):
+    """Options, files or a machine that the user must fix before anything can run."""
