@@ -1,0 +1,78 @@
+"""Runs the services in a process of their own, for as long as a `with` block or its program lasts."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from kernel_env.errors import SetupError
+from kernel_env.service_options import ServiceOptions
+
+__all__ = ["LocalServices", "ServiceOptions", "local_services"]
+
+_STOP_TIMEOUT_S = 60
+
+
+@dataclass(frozen=True)
+class LocalServices:
+    # Each address is empty where that service is not served.
+    env: str
+    evaluator: str
+    metrics: str
+    process: subprocess.Popen[bytes]
+
+
+@contextmanager
+def local_services(options: ServiceOptions | None = None, *flags: str) -> Iterator[LocalServices]:
+    """Starts `kernel-env serve` on free loopback ports, and yields once it is ready.
+
+    `flags` are further arguments for it, such as "--no-env". If it can't start, `SetupError` says why.
+    """
+    process, report_fd = _start([*(options or ServiceOptions()).flags(), *flags])
+    try:
+        with os.fdopen(report_fd) as pipe:
+            line = pipe.readline()
+        if not line:
+            raise SetupError(f"the services ended with status {process.wait()} before they were ready")
+        report = json.loads(line)
+        if "error" in report:
+            raise SetupError(report["error"])
+        yield LocalServices(process=process, **report)
+    finally:
+        _stop(process)
+
+
+def _start(flags: Sequence[str]) -> tuple[subprocess.Popen[bytes], int]:
+    read_fd, write_fd = os.pipe()
+    # -P: a `trainer.py` or `random.py` in the user's folder must not stand in for a package.
+    command = [sys.executable, "-P", "-m", "kernel_env_cli", "serve", "--port=0", "--evaluator-port=0"]
+    command += [
+        "--log-level=warning",
+        "--drain-s=0",
+        f"--parent-pid={os.getpid()}",
+        f"--report-fd={write_fd}",
+    ]
+    try:
+        # In a session of its own, so that Ctrl-C reaches the caller, who may still need the services.
+        process = subprocess.Popen(
+            [*command, *flags],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[write_fd],
+            start_new_session=True,
+        )
+    finally:
+        os.close(write_fd)
+    return process, read_fd
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    try:
+        process.wait(_STOP_TIMEOUT_S)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()

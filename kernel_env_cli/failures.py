@@ -1,0 +1,49 @@
+"""Turns whatever stopped a command into one line for the user."""
+
+import os
+import sys
+from typing import Any
+
+from typer.core import TyperGroup
+
+TRACEBACK_VARIABLE = "KERNEL_ENV_TRACEBACK"
+# Status 1 is left for a command that ran and found fault, as with diff and grep.
+EXIT_ERROR = 2
+
+_EXTRAS = {
+    "evaluator": ("triton", "cuda", "py_landlock", "pyseccomp", "einops"),
+    "train": ("accelerate", "datasets", "peft", "transformers", "trl", "yaml"),
+    "baseline": ("openai",),
+    "ray": ("ray",),
+    "openenv": ("openenv",),
+    "evaluator] or .[train": ("torch", "numpy"),
+}
+
+
+def describe(error: BaseException) -> str:
+    from kernel_env.errors import SetupError, StatusError
+
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, ModuleNotFoundError):
+        module = (error.name or "").partition(".")[0]
+        for extra, modules in _EXTRAS.items():
+            if module in modules:
+                return f"{module} is not installed; in a checkout of kernel-env, pip install .[{extra}]"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    text = " ".join(str(error).split())
+    if isinstance(error, SetupError | StatusError | OSError | ValueError):
+        return text
+    return f"{type(error).__name__}: {text} (set {TRACEBACK_VARIABLE}=1 for the traceback)"
+
+
+class OneLineErrors(TyperGroup):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().main(*args, **kwargs)
+        except Exception as error:
+            if os.environ.get(TRACEBACK_VARIABLE):
+                raise
+            print(f"error: {describe(error)}", file=sys.stderr)
+            sys.exit(EXIT_ERROR)
