@@ -5,6 +5,7 @@ isort:skip_file
 
 import builtins
 import collections.abc
+import google.protobuf.any_pb2
 import google.protobuf.descriptor
 import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
@@ -76,11 +77,12 @@ class ListTasksRequest(google.protobuf.message.Message):
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
     environment: builtins.str
-    """"kernel" if empty."""
+    """If empty, the first that the service offers: "kernel" by default."""
     split: Global___Split.ValueType
     difficulty: builtins.str
     """Keep only tasks of this difficulty."""
     page_size: builtins.int
+    """1,000 if 0; at most 10,000."""
     page_token: builtins.str
     def __init__(
         self,
@@ -129,8 +131,9 @@ class ResetRequest(google.protobuf.message.Message):
     SPLIT_FIELD_NUMBER: builtins.int
     DIFFICULTY_FIELD_NUMBER: builtins.int
     MAX_TURNS_FIELD_NUMBER: builtins.int
+    EPISODE_ID_FIELD_NUMBER: builtins.int
     environment: builtins.str
-    """"kernel" if empty."""
+    """If empty, the first that the service offers: "kernel" by default."""
     task_id: builtins.str
     seed: builtins.int
     """One seed always picks the same task."""
@@ -139,6 +142,10 @@ class ResetRequest(google.protobuf.message.Message):
     """Draw only tasks of this difficulty."""
     max_turns: builtins.int
     """The environment's default if 0."""
+    episode_id: builtins.str
+    """An id of the client's choice, which makes the call safe to retry: a repeat gets the first
+    answer again. Up to 128 letters, digits and "-_.:/". If empty, the service picks one.
+    """
     def __init__(
         self,
         *,
@@ -148,9 +155,10 @@ class ResetRequest(google.protobuf.message.Message):
         split: Global___Split.ValueType = ...,
         difficulty: builtins.str = ...,
         max_turns: builtins.int = ...,
+        episode_id: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["seed", b"seed", "task", b"task", "task_id", b"task_id"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["difficulty", b"difficulty", "environment", b"environment", "max_turns", b"max_turns", "seed", b"seed", "split", b"split", "task", b"task", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["difficulty", b"difficulty", "environment", b"environment", "episode_id", b"episode_id", "max_turns", b"max_turns", "seed", b"seed", "split", b"split", "task", b"task", "task_id", b"task_id"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["task", b"task"]) -> typing.Literal["task_id", "seed"] | None: ...
 
 Global___ResetRequest: typing_extensions.TypeAlias = ResetRequest
@@ -203,19 +211,25 @@ class Action(google.protobuf.message.Message):
 
     REPLY_FIELD_NUMBER: builtins.int
     KERNEL_FIELD_NUMBER: builtins.int
+    CUSTOM_FIELD_NUMBER: builtins.int
     @property
     def reply(self) -> Global___Reply: ...
     @property
     def kernel(self) -> kernel_env.v1.kernel_pb2.KernelAction: ...
+    @property
+    def custom(self) -> google.protobuf.any_pb2.Any:
+        """The action of an environment that has no field here."""
+
     def __init__(
         self,
         *,
         reply: Global___Reply | None = ...,
         kernel: kernel_env.v1.kernel_pb2.KernelAction | None = ...,
+        custom: google.protobuf.any_pb2.Any | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["kernel", b"kernel", "kind", b"kind", "reply", b"reply"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["kernel", b"kernel", "kind", b"kind", "reply", b"reply"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["reply", "kernel"] | None: ...
+    def HasField(self, field_name: typing.Literal["custom", b"custom", "kernel", b"kernel", "kind", b"kind", "reply", b"reply"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["custom", b"custom", "kernel", b"kernel", "kind", b"kind", "reply", b"reply"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["reply", "kernel", "custom"] | None: ...
 
 Global___Action: typing_extensions.TypeAlias = Action
 
@@ -254,6 +268,7 @@ class Observation(google.protobuf.message.Message):
     REWARD_FIELD_NUMBER: builtins.int
     REWARD_PARTS_FIELD_NUMBER: builtins.int
     CORRECT_FIELD_NUMBER: builtins.int
+    CUSTOM_FIELD_NUMBER: builtins.int
     KERNEL_FIELD_NUMBER: builtins.int
     episode_id: builtins.str
     task_id: builtins.str
@@ -270,6 +285,10 @@ class Observation(google.protobuf.message.Message):
     @property
     def reward_parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___RewardPart]: ...
     @property
+    def custom(self) -> google.protobuf.any_pb2.Any:
+        """From an environment that has no field here."""
+
+    @property
     def kernel(self) -> kernel_env.v1.kernel_pb2.KernelObservation: ...
     def __init__(
         self,
@@ -283,11 +302,12 @@ class Observation(google.protobuf.message.Message):
         reward: builtins.float = ...,
         reward_parts: collections.abc.Iterable[Global___RewardPart] | None = ...,
         correct: builtins.bool = ...,
+        custom: google.protobuf.any_pb2.Any | None = ...,
         kernel: kernel_env.v1.kernel_pb2.KernelObservation | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["detail", b"detail", "kernel", b"kernel"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["correct", b"correct", "detail", b"detail", "done", b"done", "episode_id", b"episode_id", "kernel", b"kernel", "max_turns", b"max_turns", "reward", b"reward", "reward_parts", b"reward_parts", "task_id", b"task_id", "text", b"text", "turn", b"turn"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["kernel"] | None: ...
+    def HasField(self, field_name: typing.Literal["custom", b"custom", "detail", b"detail", "kernel", b"kernel"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["correct", b"correct", "custom", b"custom", "detail", b"detail", "done", b"done", "episode_id", b"episode_id", "kernel", b"kernel", "max_turns", b"max_turns", "reward", b"reward", "reward_parts", b"reward_parts", "task_id", b"task_id", "text", b"text", "turn", b"turn"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["custom", "kernel"] | None: ...
 
 Global___Observation: typing_extensions.TypeAlias = Observation
 
@@ -302,7 +322,7 @@ class StepRequest(google.protobuf.message.Message):
     TURN_FIELD_NUMBER: builtins.int
     episode_id: builtins.str
     turn: builtins.int
-    """The turn that this step plays, from 1. A repeat gets the first answer again.
+    """The turn that this step plays, from 1. A repeat, with the same action, gets the first answer again.
     If 0, the next turn is played, so such a step is not safe to retry.
     """
     @property
@@ -368,6 +388,7 @@ class EpisodeState(google.protobuf.message.Message):
     MAX_TURNS_FIELD_NUMBER: builtins.int
     DONE_FIELD_NUMBER: builtins.int
     REWARDS_FIELD_NUMBER: builtins.int
+    CUSTOM_FIELD_NUMBER: builtins.int
     KERNEL_FIELD_NUMBER: builtins.int
     episode_id: builtins.str
     environment: builtins.str
@@ -378,6 +399,10 @@ class EpisodeState(google.protobuf.message.Message):
     @property
     def rewards(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """One for each turn played."""
+
+    @property
+    def custom(self) -> google.protobuf.any_pb2.Any:
+        """From an environment that has no field here."""
 
     @property
     def kernel(self) -> kernel_env.v1.kernel_pb2.KernelState: ...
@@ -391,11 +416,12 @@ class EpisodeState(google.protobuf.message.Message):
         max_turns: builtins.int = ...,
         done: builtins.bool = ...,
         rewards: collections.abc.Iterable[builtins.float] | None = ...,
+        custom: google.protobuf.any_pb2.Any | None = ...,
         kernel: kernel_env.v1.kernel_pb2.KernelState | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["detail", b"detail", "kernel", b"kernel"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["detail", b"detail", "done", b"done", "environment", b"environment", "episode_id", b"episode_id", "kernel", b"kernel", "max_turns", b"max_turns", "rewards", b"rewards", "task_id", b"task_id", "turn", b"turn"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["kernel"] | None: ...
+    def HasField(self, field_name: typing.Literal["custom", b"custom", "detail", b"detail", "kernel", b"kernel"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["custom", b"custom", "detail", b"detail", "done", b"done", "environment", b"environment", "episode_id", b"episode_id", "kernel", b"kernel", "max_turns", b"max_turns", "rewards", b"rewards", "task_id", b"task_id", "turn", b"turn"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["custom", "kernel"] | None: ...
 
 Global___EpisodeState: typing_extensions.TypeAlias = EpisodeState
 

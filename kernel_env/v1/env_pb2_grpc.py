@@ -78,10 +78,11 @@ class EnvServiceServicer(object):
     def Reset(self, request, context):
         """Starts an episode.
 
-        INVALID_ARGUMENT: an unknown environment or rubric.
+        INVALID_ARGUMENT: an unknown environment, or `max_turns` or `episode_id` past its limit.
         NOT_FOUND: an unknown task, or no task in the split.
+        ALREADY_EXISTS: another request began an episode with this `episode_id`.
         FAILED_PRECONDITION: the task is broken, or can't run on the evaluator.
-        RESOURCE_EXHAUSTED: too many open episodes.
+        RESOURCE_EXHAUSTED: too many open episodes or calls, or the store's disk is full.
         UNAVAILABLE: the evaluator can't be reached; try again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -93,8 +94,9 @@ class EnvServiceServicer(object):
 
         INVALID_ARGUMENT: no action, or one for another environment.
         NOT_FOUND: an unknown episode.
-        FAILED_PRECONDITION: the episode is over, or `turn` is not its next.
-        RESOURCE_EXHAUSTED, UNAVAILABLE: the evaluator is full or failed; try again.
+        FAILED_PRECONDITION: the episode is over, or `turn` is neither its next nor a repeat.
+        UNIMPLEMENTED: there is no GPU, and the interpreter lacks something that the kernel uses.
+        RESOURCE_EXHAUSTED, UNAVAILABLE: the service, its store or the evaluator is full or failed; try again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

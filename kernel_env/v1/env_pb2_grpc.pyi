@@ -165,10 +165,11 @@ class EnvServiceStub(typing.Generic[_EnvServiceListTasksType, _EnvServiceResetTy
     Reset: _EnvServiceResetType
     """Starts an episode.
 
-    INVALID_ARGUMENT: an unknown environment or rubric.
+    INVALID_ARGUMENT: an unknown environment, or `max_turns` or `episode_id` past its limit.
     NOT_FOUND: an unknown task, or no task in the split.
+    ALREADY_EXISTS: another request began an episode with this `episode_id`.
     FAILED_PRECONDITION: the task is broken, or can't run on the evaluator.
-    RESOURCE_EXHAUSTED: too many open episodes.
+    RESOURCE_EXHAUSTED: too many open episodes or calls, or the store's disk is full.
     UNAVAILABLE: the evaluator can't be reached; try again.
     """
 
@@ -177,8 +178,9 @@ class EnvServiceStub(typing.Generic[_EnvServiceListTasksType, _EnvServiceResetTy
 
     INVALID_ARGUMENT: no action, or one for another environment.
     NOT_FOUND: an unknown episode.
-    FAILED_PRECONDITION: the episode is over, or `turn` is not its next.
-    RESOURCE_EXHAUSTED, UNAVAILABLE: the evaluator is full or failed; try again.
+    FAILED_PRECONDITION: the episode is over, or `turn` is neither its next nor a repeat.
+    UNIMPLEMENTED: there is no GPU, and the interpreter lacks something that the kernel uses.
+    RESOURCE_EXHAUSTED, UNAVAILABLE: the service, its store or the evaluator is full or failed; try again.
     """
 
     GetState: _EnvServiceGetStateType
@@ -237,10 +239,11 @@ class EnvServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[kernel_env.v1.env_pb2.ResetResponse, collections.abc.Awaitable[kernel_env.v1.env_pb2.ResetResponse]]:
         """Starts an episode.
 
-        INVALID_ARGUMENT: an unknown environment or rubric.
+        INVALID_ARGUMENT: an unknown environment, or `max_turns` or `episode_id` past its limit.
         NOT_FOUND: an unknown task, or no task in the split.
+        ALREADY_EXISTS: another request began an episode with this `episode_id`.
         FAILED_PRECONDITION: the task is broken, or can't run on the evaluator.
-        RESOURCE_EXHAUSTED: too many open episodes.
+        RESOURCE_EXHAUSTED: too many open episodes or calls, or the store's disk is full.
         UNAVAILABLE: the evaluator can't be reached; try again.
         """
 
@@ -254,8 +257,9 @@ class EnvServiceServicer(metaclass=abc.ABCMeta):
 
         INVALID_ARGUMENT: no action, or one for another environment.
         NOT_FOUND: an unknown episode.
-        FAILED_PRECONDITION: the episode is over, or `turn` is not its next.
-        RESOURCE_EXHAUSTED, UNAVAILABLE: the evaluator is full or failed; try again.
+        FAILED_PRECONDITION: the episode is over, or `turn` is neither its next nor a repeat.
+        UNIMPLEMENTED: there is no GPU, and the interpreter lacks something that the kernel uses.
+        RESOURCE_EXHAUSTED, UNAVAILABLE: the service, its store or the evaluator is full or failed; try again.
         """
 
     @abc.abstractmethod

@@ -1,0 +1,113 @@
+"""What an environment is. The service does the rest: ids, splits, draws, turns, repeats and storage."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Generic, TypeVar
+
+from google.protobuf.message import Message
+
+from env_service.options import EnvOptions
+from kernel_env.evaluator import Evaluator
+from kernel_env.v1.env_pb2 import Reply
+
+StateT = TypeVar("StateT", bound=Message)
+ActionT = TypeVar("ActionT", bound=Message)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What an environment is built from. Its constructor raises ValueError for what it can't use."""
+
+    # The paths meant for this environment. With none, it offers the tasks that it ships with.
+    tasks: tuple[Path, ...] = ()
+    # For `load_rubric`. None is the environment's default.
+    rubric: str | None = None
+    options: EnvOptions = field(default_factory=EnvOptions)
+    evaluator: Evaluator | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TaskEntry:
+    id: str
+    difficulty: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """Where an episode stands."""
+
+    task_id: str
+    # The turn being played, from 1. It is 0 at a reset.
+    number: int
+    max_turns: int
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What a reset or a step shows."""
+
+    # For the model: the prompt, then the feedback.
+    text: str
+    # The environment's own observation message.
+    detail: Message | None = None
+    # Each rubric part's score. The reward is their sum.
+    scores: Mapping[str, float] = field(default_factory=dict)
+    correct: bool = False
+    # Ends the episode before its last turn.
+    done: bool = False
+    # More fields for this turn's line in the event log.
+    log: Mapping[str, str | float | bool | None] = field(default_factory=dict)
+
+
+class Environment(ABC, Generic[StateT, ActionT]):
+    """One object plays all episodes, so whatever an episode must remember goes in its `state` message.
+
+    `reset` and `step` change `state` in place, and the service stores it with the turn. If they raise or are
+    cancelled, the change is dropped and no turn is used. They raise `StatusError` for a fault that is not
+    the model's. They run on the event loop, so slow work belongs in a thread.
+    """
+
+    name: ClassVar[str]
+    default_max_turns: ClassVar[int]
+    needs_evaluator: ClassVar[bool] = False
+    # Stored, so later releases must be able to read it. Clients see only what `show_state` gives.
+    state_type: type[StateT]
+    # The typed action that `step` takes beside a raw `Reply`.
+    action_type: type[ActionT] | None = None
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+
+    @classmethod
+    def claims(cls, path: Path) -> bool:
+        """Whether this path holds tasks in a format that is this environment's own."""
+        return False
+
+    @abstractmethod
+    def tasks(self) -> Iterable[TaskEntry]:
+        """The tasks to list and to draw from. Called once."""
+
+    def has_unlisted_task(self, task_id: str) -> bool:
+        """Whether a reset may name this id, although `tasks` does not list it."""
+        return False
+
+    async def is_drawable(self, task_id: str) -> bool:
+        """Whether a draw may give this task. A fault must raise, or it would change what a seed picks."""
+        return True
+
+    @abstractmethod
+    async def reset(self, turn: Turn, state: StateT) -> Outcome:
+        """Starts an episode on a known task. `state` is empty."""
+
+    @abstractmethod
+    async def step(self, turn: Turn, state: StateT, action: Reply | ActionT) -> Outcome:
+        """Plays one turn. A `Reply` is as sampled: pass its text through `strip_thinking`."""
+
+    def show_state(self, state: StateT) -> Message | None:
+        """What GetState tells a client, which must give no answer away."""
+        return None
+
+    async def close(self) -> None:
+        """Frees what the environment holds, when the service stops."""

@@ -1,0 +1,35 @@
+"""Puts an environment's own messages into the shared ones and takes them out, by their type.
+
+A built-in environment has a field in each `oneof`. Any other message travels in `custom`.
+"""
+
+from functools import cache
+from typing import TypeVar
+
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import Message
+
+from kernel_env.v1.env_pb2 import Action, EpisodeState, Observation
+
+Detail = TypeVar("Detail", bound=Message)
+Holder = Action | Observation | EpisodeState
+
+
+@cache
+def _field_for(holder: Descriptor, detail: Descriptor) -> str | None:
+    return next((field.name for field in holder.oneofs[0].fields if field.message_type is detail), None)
+
+
+def set_detail(holder: Holder, detail: Message) -> None:
+    if field := _field_for(holder.DESCRIPTOR, detail.DESCRIPTOR):
+        getattr(holder, field).CopyFrom(detail)
+    else:
+        holder.custom.Pack(detail)
+
+
+def get_detail(holder: Holder, kind: type[Detail]) -> Detail | None:
+    """The message of this type that `holder` carries, if it carries one."""
+    if field := _field_for(holder.DESCRIPTOR, kind.DESCRIPTOR):
+        return getattr(holder, field) if holder.HasField(field) else None  # type: ignore[arg-type]
+    detail = kind()
+    return detail if holder.custom.Unpack(detail) else None
