@@ -1,0 +1,111 @@
+"""Loads a model from a hub or a folder, and samples replies from it."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+
+from kernel_env.errors import SetupError
+from kernel_env.v1.env_pb2 import Reply
+from trainer.chat import ChatFormat, Message
+
+
+def load_chat(name: str, template_kwargs: Mapping[str, Any] | None = None) -> ChatFormat:
+    """Loads no weights, and refuses a model that has no chat template."""
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
+    except (OSError, ValueError) as error:
+        raise SetupError(f"can't load the tokenizer of {name}: {error}") from error
+    return ChatFormat(tokenizer, template_kwargs)
+
+
+def load_config(name: str) -> Any:
+    """The model's architecture, without its weights."""
+    try:
+        return load_config(base) if (base := _adapter_base(name)) else AutoConfig.from_pretrained(name)
+    except (OSError, ValueError) as error:
+        raise SetupError(f"can't load the configuration of {name}: {error}") from error
+
+
+def load_model(name: str, chat: ChatFormat, dtype: torch.dtype = torch.float32) -> Any:
+    """A folder with a LoRA adapter gives its base model, with the adapter merged in."""
+    if base := _adapter_base(name):
+        from peft import PeftModel
+
+        model = PeftModel.from_pretrained(load_model(base, chat, dtype), name).merge_and_unload()
+        model.name_or_path = name
+        return model
+    architectures = load_config(name).architectures or [""]
+    model = getattr(transformers, architectures[0], AutoModelForCausalLM).from_pretrained(name, dtype=dtype)
+    declared = model.generation_config.eos_token_id
+    chat.stop_ids |= {declared} if isinstance(declared, int) else set(declared or ())
+    model.generation_config.eos_token_id = sorted(chat.stop_ids)
+    return model
+
+
+def context_window(config: Any) -> int:
+    """The most tokens that a model with this configuration can attend to."""
+    return getattr(config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
+
+
+class LocalModel:
+    """Samples batches of replies with transformers, on the GPU if there is one. Not thread-safe."""
+
+    def __init__(self, model: Any, chat: ChatFormat, max_new_tokens: int, temperature: float = 1.0) -> None:
+        self.model = model.eval()
+        self.chat = chat
+        self.max_new_tokens = max_new_tokens
+        self.window = context_window(model.config)
+        sampling = {"temperature": temperature, "top_k": 0, "top_p": 1.0} if temperature else {}
+        self._config = GenerationConfig(
+            max_new_tokens=max_new_tokens,
+            do_sample=bool(temperature),
+            repetition_penalty=1.0,
+            eos_token_id=sorted(chat.stop_ids),
+            pad_token_id=chat.end_of_turn_id,
+            use_cache=True,
+            **sampling,
+        )
+
+    @classmethod
+    def load(cls, name: str, chat: ChatFormat, max_new_tokens: int, temperature: float = 1.0) -> "LocalModel":
+        device, dtype = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
+        return cls(load_model(name, chat, dtype).to(device), chat, max_new_tokens, temperature)
+
+    def fits(self, messages: Sequence[Message]) -> bool:
+        """Whether the window holds this conversation and a reply of full length."""
+        return len(self.chat.prompt_ids(messages)) + self.max_new_tokens <= self.window
+
+    def replies(self, conversations: Sequence[Sequence[Message]]) -> list[Reply]:
+        prompts = [self.chat.prompt_ids(messages) for messages in conversations]
+        return [self.chat.reply(ids) for ids in self.generate(prompts)]
+
+    def generate(self, prompts: Sequence[list[int]]) -> list[list[int]]:
+        width = max(map(len, prompts))
+        ids = [[self._config.pad_token_id] * (width - len(prompt)) + prompt for prompt in prompts]
+        mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
+        sampled = self.model.generate(
+            input_ids=torch.tensor(ids, device=self.model.device),
+            attention_mask=torch.tensor(mask, device=self.model.device),
+            generation_config=self._config,
+        )
+        return [self.chat.until_stop(row) for row in sampled[:, width:].tolist()]
+
+
+def release_gpu() -> None:
+    """Finishes this process's GPU work and frees its cached memory, so that an evaluator can time there."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+
+
+def _adapter_base(name: str) -> str | None:
+    if not (Path(name) / "adapter_config.json").is_file():
+        return None
+    from peft import PeftConfig
+
+    return PeftConfig.from_pretrained(name).base_model_name_or_path
