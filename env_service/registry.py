@@ -7,6 +7,8 @@ from kernel_env.evaluator import Evaluator
 
 BUILT_IN = {
     "kernel": "env_service.kernel.environment:KernelEnvironment",
+    "sql": "env_service.sql.environment:SqlEnvironment",
+    "countdown": "env_service.countdown.environment:CountdownEnvironment",
 }
 
 

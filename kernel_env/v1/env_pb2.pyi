@@ -10,7 +10,9 @@ import google.protobuf.descriptor
 import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import kernel_env.v1.countdown_pb2
 import kernel_env.v1.kernel_pb2
+import kernel_env.v1.sql_pb2
 import sys
 import typing
 
@@ -211,11 +213,17 @@ class Action(google.protobuf.message.Message):
 
     REPLY_FIELD_NUMBER: builtins.int
     KERNEL_FIELD_NUMBER: builtins.int
+    SQL_FIELD_NUMBER: builtins.int
+    COUNTDOWN_FIELD_NUMBER: builtins.int
     CUSTOM_FIELD_NUMBER: builtins.int
     @property
     def reply(self) -> Global___Reply: ...
     @property
     def kernel(self) -> kernel_env.v1.kernel_pb2.KernelAction: ...
+    @property
+    def sql(self) -> kernel_env.v1.sql_pb2.SqlAction: ...
+    @property
+    def countdown(self) -> kernel_env.v1.countdown_pb2.CountdownAction: ...
     @property
     def custom(self) -> google.protobuf.any_pb2.Any:
         """The action of an environment that has no field here."""
@@ -225,11 +233,13 @@ class Action(google.protobuf.message.Message):
         *,
         reply: Global___Reply | None = ...,
         kernel: kernel_env.v1.kernel_pb2.KernelAction | None = ...,
+        sql: kernel_env.v1.sql_pb2.SqlAction | None = ...,
+        countdown: kernel_env.v1.countdown_pb2.CountdownAction | None = ...,
         custom: google.protobuf.any_pb2.Any | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["custom", b"custom", "kernel", b"kernel", "kind", b"kind", "reply", b"reply"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["custom", b"custom", "kernel", b"kernel", "kind", b"kind", "reply", b"reply"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["reply", "kernel", "custom"] | None: ...
+    def HasField(self, field_name: typing.Literal["countdown", b"countdown", "custom", b"custom", "kernel", b"kernel", "kind", b"kind", "reply", b"reply", "sql", b"sql"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["countdown", b"countdown", "custom", b"custom", "kernel", b"kernel", "kind", b"kind", "reply", b"reply", "sql", b"sql"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["reply", "kernel", "sql", "countdown", "custom"] | None: ...
 
 Global___Action: typing_extensions.TypeAlias = Action
 
@@ -270,6 +280,8 @@ class Observation(google.protobuf.message.Message):
     CORRECT_FIELD_NUMBER: builtins.int
     CUSTOM_FIELD_NUMBER: builtins.int
     KERNEL_FIELD_NUMBER: builtins.int
+    SQL_FIELD_NUMBER: builtins.int
+    COUNTDOWN_FIELD_NUMBER: builtins.int
     episode_id: builtins.str
     task_id: builtins.str
     turn: builtins.int
@@ -290,6 +302,10 @@ class Observation(google.protobuf.message.Message):
 
     @property
     def kernel(self) -> kernel_env.v1.kernel_pb2.KernelObservation: ...
+    @property
+    def sql(self) -> kernel_env.v1.sql_pb2.SqlObservation: ...
+    @property
+    def countdown(self) -> kernel_env.v1.countdown_pb2.CountdownObservation: ...
     def __init__(
         self,
         *,
@@ -304,10 +320,12 @@ class Observation(google.protobuf.message.Message):
         correct: builtins.bool = ...,
         custom: google.protobuf.any_pb2.Any | None = ...,
         kernel: kernel_env.v1.kernel_pb2.KernelObservation | None = ...,
+        sql: kernel_env.v1.sql_pb2.SqlObservation | None = ...,
+        countdown: kernel_env.v1.countdown_pb2.CountdownObservation | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["custom", b"custom", "detail", b"detail", "kernel", b"kernel"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["correct", b"correct", "custom", b"custom", "detail", b"detail", "done", b"done", "episode_id", b"episode_id", "kernel", b"kernel", "max_turns", b"max_turns", "reward", b"reward", "reward_parts", b"reward_parts", "task_id", b"task_id", "text", b"text", "turn", b"turn"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["custom", "kernel"] | None: ...
+    def HasField(self, field_name: typing.Literal["countdown", b"countdown", "custom", b"custom", "detail", b"detail", "kernel", b"kernel", "sql", b"sql"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["correct", b"correct", "countdown", b"countdown", "custom", b"custom", "detail", b"detail", "done", b"done", "episode_id", b"episode_id", "kernel", b"kernel", "max_turns", b"max_turns", "reward", b"reward", "reward_parts", b"reward_parts", "sql", b"sql", "task_id", b"task_id", "text", b"text", "turn", b"turn"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["custom", "kernel", "sql", "countdown"] | None: ...
 
 Global___Observation: typing_extensions.TypeAlias = Observation
 
@@ -390,6 +408,8 @@ class EpisodeState(google.protobuf.message.Message):
     REWARDS_FIELD_NUMBER: builtins.int
     CUSTOM_FIELD_NUMBER: builtins.int
     KERNEL_FIELD_NUMBER: builtins.int
+    SQL_FIELD_NUMBER: builtins.int
+    COUNTDOWN_FIELD_NUMBER: builtins.int
     episode_id: builtins.str
     environment: builtins.str
     task_id: builtins.str
@@ -406,6 +426,10 @@ class EpisodeState(google.protobuf.message.Message):
 
     @property
     def kernel(self) -> kernel_env.v1.kernel_pb2.KernelState: ...
+    @property
+    def sql(self) -> kernel_env.v1.sql_pb2.SqlState: ...
+    @property
+    def countdown(self) -> kernel_env.v1.countdown_pb2.CountdownState: ...
     def __init__(
         self,
         *,
@@ -418,10 +442,12 @@ class EpisodeState(google.protobuf.message.Message):
         rewards: collections.abc.Iterable[builtins.float] | None = ...,
         custom: google.protobuf.any_pb2.Any | None = ...,
         kernel: kernel_env.v1.kernel_pb2.KernelState | None = ...,
+        sql: kernel_env.v1.sql_pb2.SqlState | None = ...,
+        countdown: kernel_env.v1.countdown_pb2.CountdownState | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["custom", b"custom", "detail", b"detail", "kernel", b"kernel"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["custom", b"custom", "detail", b"detail", "done", b"done", "environment", b"environment", "episode_id", b"episode_id", "kernel", b"kernel", "max_turns", b"max_turns", "rewards", b"rewards", "task_id", b"task_id", "turn", b"turn"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["custom", "kernel"] | None: ...
+    def HasField(self, field_name: typing.Literal["countdown", b"countdown", "custom", b"custom", "detail", b"detail", "kernel", b"kernel", "sql", b"sql"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["countdown", b"countdown", "custom", b"custom", "detail", b"detail", "done", b"done", "environment", b"environment", "episode_id", b"episode_id", "kernel", b"kernel", "max_turns", b"max_turns", "rewards", b"rewards", "sql", b"sql", "task_id", b"task_id", "turn", b"turn"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["custom", "kernel", "sql", "countdown"] | None: ...
 
 Global___EpisodeState: typing_extensions.TypeAlias = EpisodeState
 

@@ -1,0 +1,74 @@
+"""Evaluates a model's arithmetic exactly, in time and depth bounded by the limits below."""
+
+import operator
+import re
+from collections import deque
+from dataclasses import dataclass
+from fractions import Fraction
+
+MAX_CHARS = 300
+MAX_DEPTH = 20
+
+OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+_LOOSEST_FIRST = (("+", "-"), ("*", "/"))
+_CLOSERS = {"(": ")", "[": "]"}
+_TYPESET = str.maketrans("\N{MULTIPLICATION SIGN}\N{DIVISION SIGN}\N{MINUS SIGN}", "*/-")
+_TOKEN = re.compile(r"[0-9]+|\S")
+
+
+class BadExpression(ValueError):
+    """The text has no value. The message is for the model."""
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    value: Fraction
+    numbers: tuple[int, ...]
+
+
+def evaluate(text: str) -> Evaluated:
+    """The value of whole numbers joined by + - * / and brackets, and the numbers used."""
+    if len(text) > MAX_CHARS:
+        raise BadExpression(f"it is longer than {MAX_CHARS} characters")
+    parser = _Parser(_TOKEN.findall(text.translate(_TYPESET)))
+    try:
+        value = parser.chain(level=0, depth=0)
+    except ZeroDivisionError:
+        raise BadExpression("it divides by zero") from None
+    if parser.tokens:
+        raise BadExpression(f"expected one of + - * / but found {parser.tokens[0]!r}")
+    return Evaluated(value, tuple(parser.numbers))
+
+
+class _Parser:
+    def __init__(self, tokens: list[str]) -> None:
+        self.tokens = deque(tokens)
+        self.numbers: list[int] = []
+
+    def chain(self, level: int, depth: int) -> Fraction:
+        """Operands joined by the operators of one precedence level."""
+        if level == len(_LOOSEST_FIRST):
+            return self._operand(depth)
+        value = self.chain(level + 1, depth)
+        while self.tokens and self.tokens[0] in _LOOSEST_FIRST[level]:
+            apply = OPERATORS[self.tokens.popleft()]
+            value = apply(value, self.chain(level + 1, depth))
+        return value
+
+    def _operand(self, depth: int) -> Fraction:
+        if depth > MAX_DEPTH:
+            raise BadExpression(f"it is nested more than {MAX_DEPTH} deep")
+        if not self.tokens:
+            raise BadExpression("it ends where a number was expected")
+        token = self.tokens.popleft()
+        if token.isascii() and token.isdigit():
+            self.numbers.append(int(token))
+            return Fraction(int(token))
+        if token == "-":
+            return -self._operand(depth + 1)
+        if token not in _CLOSERS:
+            raise BadExpression(f"expected a number but found {token!r}")
+        value = self.chain(0, depth + 1)
+        if not self.tokens or self.tokens.popleft() != _CLOSERS[token]:
+            raise BadExpression(f"a {token!r} is not closed")
+        return value

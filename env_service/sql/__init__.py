@@ -1,0 +1,1 @@
+"""Answer a question about a SQLite database by exploring it."""
