@@ -1,0 +1,23 @@
+import torch
+import torch.nn as nn
+
+
+class Model(nn.Module):
+    """The index of each row's largest value."""
+
+    def forward(self, x):
+        return x.argmax(dim=1)
+
+
+rows = 24576
+columns = 4000
+
+INTERPRETER_SIZES = {"rows": 7, "columns": 131}
+
+
+def get_inputs():
+    return [torch.randn(rows, columns)]
+
+
+def get_init_inputs():
+    return []

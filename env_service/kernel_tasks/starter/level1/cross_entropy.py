@@ -1,0 +1,24 @@
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+
+
+class Model(nn.Module):
+    """Each token's cross-entropy loss, from logits and the right class."""
+
+    def forward(self, logits, labels):
+        return F.cross_entropy(logits, labels, reduction="none")
+
+
+tokens = 2048
+classes = 32000
+
+INTERPRETER_SIZES = {"tokens": 3, "classes": 4099}
+
+
+def get_inputs():
+    return [torch.randn(tokens, classes), torch.randint(0, classes, (tokens,))]
+
+
+def get_init_inputs():
+    return []

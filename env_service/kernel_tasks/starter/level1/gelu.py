@@ -1,0 +1,24 @@
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+
+
+class Model(nn.Module):
+    """GELU in its exact form, with the error function."""
+
+    def forward(self, x):
+        return F.gelu(x)
+
+
+rows = 8192
+columns = 8192
+
+INTERPRETER_SIZES = {"rows": 7, "columns": 331}
+
+
+def get_inputs():
+    return [torch.randn(rows, columns)]
+
+
+def get_init_inputs():
+    return []

@@ -1,0 +1,23 @@
+import torch
+import torch.nn as nn
+
+
+class Model(nn.Module):
+    """The logarithm of each row's sum of exponentials."""
+
+    def forward(self, x):
+        return torch.logsumexp(x, dim=1)
+
+
+rows = 16384
+columns = 4000
+
+INTERPRETER_SIZES = {"rows": 7, "columns": 131}
+
+
+def get_inputs():
+    return [torch.randn(rows, columns)]
+
+
+def get_init_inputs():
+    return []
