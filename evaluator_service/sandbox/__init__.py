@@ -1,0 +1,1 @@
+"""Runs foreign Python in confined children of a warm process."""
