@@ -5,6 +5,7 @@ import errno
 import os
 import signal
 import struct
+from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_DUMPABLE = 4
@@ -13,6 +14,8 @@ _PR_SET_NO_NEW_PRIVS = 38
 _SECCOMP_MODE_FILTER = 2
 _CAPABILITY_VERSION_3 = 0x20080522
 _BPF_INSTRUCTION_BYTES = 8
+_MADV_COLLAPSE = 25
+_HUGE_PAGE_BYTES = 2**21
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -57,3 +60,16 @@ def has_seccomp() -> bool:
 def load_seccomp(bpf: bytes) -> None:
     program = _FilterProgram(len(bpf) // _BPF_INSTRUCTION_BYTES, bpf)
     _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(program))
+
+
+def use_huge_pages() -> None:
+    """Moves the heap to huge pages where the kernel can, which leaves `fork` and `exit` far less to do."""
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        span, permissions, _, _, _, *name = line.split()
+        if permissions == b"rw-p" and name in ([], [b"[heap]"]):
+            start, end = (int(address, 16) for address in span.split(b"-"))
+            # One page at a time, since the call gives up at the first one that was never touched.
+            for page in range(
+                start + -start % _HUGE_PAGE_BYTES, end - _HUGE_PAGE_BYTES + 1, _HUGE_PAGE_BYTES
+            ):
+                _libc.madvise(ctypes.c_void_p(page), ctypes.c_size_t(_HUGE_PAGE_BYTES), _MADV_COLLAPSE)

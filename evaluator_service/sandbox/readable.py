@@ -29,9 +29,9 @@ class ReadablePaths:
 
         trees = libraries | installed
         trees |= _existing([*_SYSTEM_FILES, *packages, *_packages_in_use(), *_triton_tools()])
+        trees = {tree for tree in trees if not home.is_relative_to(tree)}
         if gpu:
             trees |= _existing(_gpu_trees())
-        trees = {tree for tree in trees if not home.is_relative_to(tree)} | (trees & {Path("/usr")})
         self.trees = {tree for tree in trees if trees.isdisjoint(tree.parents)}
         # Importing lists each folder on the path.
         self.listable = {folder for folder in import_folders | installed if not home.is_relative_to(folder)}
@@ -40,8 +40,6 @@ class ReadablePaths:
         self._hidden = _existing(
             folder / name for folder in (*import_folders, *other_pythons) for name in _HIDDEN_PACKAGES
         )
-        if not any(tree.is_relative_to(home) for tree in trees):
-            self._hidden.add(home)
 
     def without_hidden(self) -> list[Path]:
         """Landlock can only grant, so a tree that holds something hidden is granted piece by piece."""

@@ -40,6 +40,7 @@ class _WarmProcess:
         signal.set_wakeup_fd(self._signal_writer, warn_on_full_buffer=False)
         sys.dont_write_bytecode = True
         gc.freeze()
+        linux.use_huge_pages()
 
     def serve_until_service_ends(self) -> None:
         poller = select.poll()
