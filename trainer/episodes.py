@@ -6,8 +6,9 @@ from typing import Any, Literal, Self
 
 from google.protobuf.json_format import MessageToDict
 
+from kernel_env.details import get_detail
 from kernel_env.v1.env_pb2 import Observation
-from kernel_env.v1.verdict_pb2 import Stage
+from kernel_env.v1.kernel_pb2 import KernelObservation
 from kernel_env.verdicts import stage_name
 
 DEFAULT_GAMMA = 0.5
@@ -26,7 +27,7 @@ class Turn:
     truncated: bool = False
     # Thinking that an endpoint sent apart from the completion.
     reasoning: str = ""
-    # From here to `gpu_id`: set by any environment whose observation holds a verdict.
+    # From here to `gpu_id`: set by any environment that shows a `KernelObservation`.
     stage: str | None = None
     speedup: float | None = None
     code: str = ""
@@ -41,25 +42,17 @@ class Turn:
         cls, observation: Observation, completion: str, *, truncated: bool = False, reasoning: str = ""
     ) -> Self:
         """The turn in which `completion` earned `observation`."""
-        detail = _typed_detail(observation)
-        verdict = detail.get("verdict", {})
-        verdict.pop("feedback", None)
-        stage = verdict.pop("stage", None)
+        judged = get_detail(observation, KernelObservation)
+        typed = _detail_fields(observation) if judged is None else _verdict_fields(judged)
         return cls(
             completion=completion,
             feedback=observation.text,
             reward=observation.reward,
             reward_parts={part.name: part.score for part in observation.reward_parts},
             correct=observation.correct,
-            truncated=detail.pop("truncated", truncated),
+            truncated=truncated or (judged is not None and judged.truncated),
             reasoning=reasoning,
-            stage=stage_name(Stage.Value(stage)) if stage else None,
-            speedup=verdict.pop("speedup", None),
-            code=detail.pop("code", ""),
-            code_sha=detail.pop("code_sha", ""),
-            suspicious=verdict.pop("suspicious", False),
-            gpu_id=verdict.pop("gpu_id", ""),
-            detail=detail,
+            **typed,
         )
 
 
@@ -101,6 +94,22 @@ class Episode:
     def with_error(self, error: str) -> Self:
         return replace(self, error=error)
 
+    def without_text(self) -> Self:
+        """All that figures need, in little memory."""
+        turns = tuple(
+            Turn(
+                reward=turn.reward,
+                correct=turn.correct,
+                truncated=turn.truncated,
+                stage=turn.stage,
+                speedup=turn.speedup,
+                suspicious=turn.suspicious,
+                gpu_id=turn.gpu_id,
+            )
+            for turn in self.turns
+        )
+        return replace(self, prompt="", turns=turns)
+
     @property
     def rewards(self) -> list[float]:
         return [turn.reward for turn in self.turns]
@@ -134,6 +143,26 @@ def episode_return(
     raise ValueError(f"unknown episode return {kind!r}: use 'discounted' or 'best'")
 
 
-def _typed_detail(observation: Observation) -> dict[str, Any]:
-    name = observation.WhichOneof("detail")
-    return MessageToDict(getattr(observation, name), preserving_proto_field_name=True) if name else {}
+def _detail_fields(observation: Observation) -> dict[str, Any]:
+    if (name := observation.WhichOneof("detail")) is None:
+        return {}
+    try:
+        return {"detail": MessageToDict(getattr(observation, name), preserving_proto_field_name=True)}
+    except TypeError:  # A user's own message, whose schema this process has not imported.
+        return {"detail": {"@type": observation.custom.type_url}}
+
+
+def _verdict_fields(judged: KernelObservation) -> dict[str, Any]:
+    verdict = judged.verdict
+    # The feedback is not kept twice.
+    rest = MessageToDict(verdict, preserving_proto_field_name=True)
+    rest.pop("feedback", None)
+    return {
+        "stage": stage_name(verdict.stage),
+        "speedup": verdict.speedup if verdict.HasField("speedup") else None,
+        "code": judged.code,
+        "code_sha": judged.code_sha,
+        "suspicious": verdict.suspicious,
+        "gpu_id": verdict.gpu_id,
+        "detail": {"verdict": rest},
+    }

@@ -64,6 +64,12 @@ def test_a_turn_without_a_verdict_has_no_stage(tmp_path):
     assert written["truncated"] and "stage" not in written
 
 
+def test_a_users_own_observation_is_recorded_even_without_its_schema():
+    observation = Observation(reward=1.0, custom={"type_url": "type.googleapis.com/my.Maze", "value": b"\b1"})
+    turn = Turn.from_observation(observation, "left")
+    assert (turn.reward, turn.detail) == (1.0, {"@type": "type.googleapis.com/my.Maze"})
+
+
 @settings(max_examples=50, derandomize=True, deadline=None, database=None)
 @given(text=st.text(st.characters()), reward=st.floats(allow_nan=False, allow_infinity=False))
 def test_any_text_comes_back_unchanged(tmp_path_factory, text, reward):
