@@ -479,21 +479,31 @@ class RolloutRequest(google.protobuf.message.Message):
     REQUEST_ID_FIELD_NUMBER: builtins.int
     RESET_FIELD_NUMBER: builtins.int
     STEP_FIELD_NUMBER: builtins.int
+    MORE_FIELD_NUMBER: builtins.int
+    ACCEPTS_MORE_FIELD_NUMBER: builtins.int
     request_id: builtins.int
     """Chosen by the client, and echoed in the answer."""
+    accepts_more: builtins.bool
+    """Lets the service use `RolloutResponse.more`, from here to the end of the stream."""
     @property
     def reset(self) -> Global___ResetRequest: ...
     @property
     def step(self) -> Global___StepRequest: ...
+    @property
+    def more(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___RolloutRequest]:
+        """Further calls, sent in this message because that is quicker. Their own `more` is ignored."""
+
     def __init__(
         self,
         *,
         request_id: builtins.int = ...,
         reset: Global___ResetRequest | None = ...,
         step: Global___StepRequest | None = ...,
+        more: collections.abc.Iterable[Global___RolloutRequest] | None = ...,
+        accepts_more: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["call", b"call", "reset", b"reset", "step", b"step"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["call", b"call", "request_id", b"request_id", "reset", b"reset", "step", b"step"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["accepts_more", b"accepts_more", "call", b"call", "more", b"more", "request_id", b"request_id", "reset", b"reset", "step", b"step"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["call", b"call"]) -> typing.Literal["reset", "step"] | None: ...
 
 Global___RolloutRequest: typing_extensions.TypeAlias = RolloutRequest
@@ -528,20 +538,26 @@ class RolloutResponse(google.protobuf.message.Message):
     REQUEST_ID_FIELD_NUMBER: builtins.int
     OBSERVATION_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
+    MORE_FIELD_NUMBER: builtins.int
     request_id: builtins.int
     @property
     def observation(self) -> Global___Observation: ...
     @property
     def error(self) -> Global___RolloutError: ...
+    @property
+    def more(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___RolloutResponse]:
+        """Further answers that were ready. Empty unless the client sent `accepts_more`."""
+
     def __init__(
         self,
         *,
         request_id: builtins.int = ...,
         observation: Global___Observation | None = ...,
         error: Global___RolloutError | None = ...,
+        more: collections.abc.Iterable[Global___RolloutResponse] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["error", b"error", "observation", b"observation", "result", b"result"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["error", b"error", "observation", b"observation", "request_id", b"request_id", "result", b"result"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["error", b"error", "more", b"more", "observation", b"observation", "request_id", b"request_id", "result", b"result"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["result", b"result"]) -> typing.Literal["observation", "error"] | None: ...
 
 Global___RolloutResponse: typing_extensions.TypeAlias = RolloutResponse

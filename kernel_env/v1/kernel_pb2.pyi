@@ -50,7 +50,7 @@ class KernelObservation(google.protobuf.message.Message):
     code_sha: builtins.str
     """SHA-256 of the judged code, in hex."""
     code: builtins.str
-    """The judged code, as read from the reply."""
+    """The judged code, as read from the reply. Empty if it is past the size limit."""
     truncated: builtins.bool
     """The reply was cut off by the token limit."""
     @property
@@ -118,8 +118,16 @@ class KernelState(google.protobuf.message.Message):
 
     BEST_SPEEDUP_FIELD_NUMBER: builtins.int
     HISTORY_FIELD_NUMBER: builtins.int
+    POLICY_FIELD_NUMBER: builtins.int
+    BASELINE_FIELD_NUMBER: builtins.int
+    TASK_SHA_FIELD_NUMBER: builtins.int
     best_speedup: builtins.float
     """Unset until a turn is timed."""
+    policy: kernel_env.v1.verdict_pb2.Policy.ValueType
+    """What the prompt stated. The episode keeps them, also if the service restarts with others."""
+    baseline: kernel_env.v1.verdict_pb2.Baseline.ValueType
+    task_sha: builtins.str
+    """SHA-256 of the task's source, in hex."""
     @property
     def history(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___KernelAttempt]: ...
     def __init__(
@@ -127,9 +135,12 @@ class KernelState(google.protobuf.message.Message):
         *,
         best_speedup: builtins.float | None = ...,
         history: collections.abc.Iterable[Global___KernelAttempt] | None = ...,
+        policy: kernel_env.v1.verdict_pb2.Policy.ValueType = ...,
+        baseline: kernel_env.v1.verdict_pb2.Baseline.ValueType = ...,
+        task_sha: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_best_speedup", b"_best_speedup", "best_speedup", b"best_speedup"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_best_speedup", b"_best_speedup", "best_speedup", b"best_speedup", "history", b"history"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_best_speedup", b"_best_speedup", "baseline", b"baseline", "best_speedup", b"best_speedup", "history", b"history", "policy", b"policy", "task_sha", b"task_sha"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_best_speedup", b"_best_speedup"]) -> typing.Literal["best_speedup"] | None: ...
 
 Global___KernelState: typing_extensions.TypeAlias = KernelState
