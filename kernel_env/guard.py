@@ -92,8 +92,14 @@ def _name_client(context: grpc.aio.ServicerContext) -> None:
 async def _end_call(context: grpc.aio.ServicerContext, error: Exception) -> NoReturn:
     if isinstance(error, grpc.aio.AbortError):
         raise error
+    status = as_status(error)
+    await context.abort(status.code, status.message)
+
+
+def as_status(error: Exception) -> StatusError:
+    """What a client is told of an error."""
     if not isinstance(error, StatusError):
         log.error("call_failed", exc_info=error)
         error = StatusError(grpc.StatusCode.INTERNAL, f"{type(error).__name__} in the service; see its log")
     message = error.message.encode(errors="replace")[:MAX_STATUS_BYTES].decode(errors="ignore")
-    await context.abort(error.code, message)
+    return StatusError(error.code, message)
