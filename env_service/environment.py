@@ -60,6 +60,11 @@ class Outcome:
     # More fields for this turn's line in the event log.
     log: Mapping[str, str | float | bool | None] = field(default_factory=dict)
 
+    @property
+    def reward(self) -> float:
+        # Rounded, so that 0.3 - 0.2 is 0.1.
+        return round(float(sum(self.scores.values())), 12)
+
 
 class Environment(ABC, Generic[StateT, ActionT]):
     """One object plays all episodes, so whatever an episode must remember goes in its `state` message.
@@ -90,7 +95,7 @@ class Environment(ABC, Generic[StateT, ActionT]):
         """The tasks to list and to draw from. Called once."""
 
     def has_unlisted_task(self, task_id: str) -> bool:
-        """Whether a reset may name this id, although `tasks` does not list it."""
+        """Whether a reset may name this id, which `tasks` does not list. May raise its own NOT_FOUND."""
         return False
 
     async def is_drawable(self, task_id: str) -> bool:

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernel_env.errors import SetupError
 from kernel_env.v1.verdict_pb2 import BASELINE_EAGER, POLICY_STRICT, Baseline, Policy
 
 MAX_TURNS = 256
@@ -30,6 +31,8 @@ class EnvOptions:
     baseline: Baseline.ValueType = BASELINE_EAGER
     # The SQLite file. With None, episodes last as long as the service does.
     store: Path | None = None
+    # Episodes unused for this long are deleted from the store. None keeps them all.
+    keep_days: float | None = None
     # A JSON Lines file that gets a line for each reset and step.
     event_log: Path | None = None
     # Unfinished episodes in memory. Past it, Reset is refused.
@@ -41,7 +44,7 @@ class EnvOptions:
 
     def __post_init__(self) -> None:
         if self.max_turns is not None and not 1 <= self.max_turns <= MAX_TURNS:
-            raise ValueError(f"max_turns must be from 1 to {MAX_TURNS}, not {self.max_turns}")
-        for name in ("max_open_episodes", "max_calls", "idle_s"):
-            if not getattr(self, name) > 0:
-                raise ValueError(f"{name} must be above 0, not {getattr(self, name)}")
+            raise SetupError(f"max_turns must be from 1 to {MAX_TURNS}, not {self.max_turns}")
+        for name in ("max_open_episodes", "max_calls", "idle_s", "keep_days"):
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise SetupError(f"{name} must be above 0, not {value}")

@@ -1,0 +1,235 @@
+"""Plays episodes of any environment. A turn is played once, and answered only when it is on the disk."""
+
+import hashlib
+import math
+import re
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError, Message
+from grpc import StatusCode
+
+from env_service import metrics
+from env_service.environment import Environment, Outcome, Turn
+from env_service.event_log import EventLog
+from env_service.open_episodes import OpenEpisodes
+from env_service.options import MAX_TURNS, EnvOptions
+from env_service.store import Episode, PlayedTurn, Store
+from env_service.task_index import TaskIndex
+from kernel_env.details import get_detail, set_detail
+from kernel_env.env_calls import new_episode_id
+from kernel_env.errors import StatusError
+from kernel_env.v1.env_pb2 import (
+    Action,
+    EpisodeState,
+    ListTasksRequest,
+    ListTasksResponse,
+    Observation,
+    ResetRequest,
+    StepRequest,
+)
+
+_EPISODE_ID = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
+_Request = TypeVar("_Request", ResetRequest, StepRequest)
+
+
+class Episodes:
+    """Each method raises `StatusError` with the codes that env.proto lists."""
+
+    def __init__(
+        self, environments: Sequence[Environment], store: Store, events: EventLog | None, options: EnvOptions
+    ) -> None:
+        self._main = environments[0]
+        self._environments = {each.name.lower(): each for each in environments}
+        self._indexes = {each.name: TaskIndex(each) for each in environments}
+        self._store = store
+        self._events = events
+        self._options = options
+        self._calls = 0
+        self.open = OpenEpisodes(store, options)
+
+    def list_tasks(self, request: ListTasksRequest) -> ListTasksResponse:
+        return self._indexes[self._environment(request.environment).name].page(request)
+
+    async def reset(self, request: ResetRequest) -> Observation:
+        return await self._admit(self._reset, request, request.episode_id or new_episode_id())
+
+    async def step(self, request: StepRequest) -> Observation:
+        return await self._admit(self._step, request, request.episode_id)
+
+    async def state(self, episode_id: str) -> EpisodeState:
+        episode = await self.open.get(episode_id)
+        environment = self._environment(episode.environment, StatusCode.FAILED_PRECONDITION)
+        shown = EpisodeState(
+            episode_id=episode.id,
+            environment=episode.environment,
+            task_id=episode.task_id,
+            turn=episode.turn,
+            max_turns=episode.max_turns,
+            done=bool(episode.done),
+            rewards=await self._store.rewards(episode),
+        )
+        if (detail := environment.show_state(environment.state_type.FromString(episode.state))) is not None:
+            set_detail(shown, detail)
+        return shown
+
+    async def _admit(
+        self, play: Callable[[_Request, str], Awaitable[Observation]], request: _Request, episode_id: str
+    ) -> Observation:
+        self._calls += 1
+        metrics.CALLS.set(self._calls)
+        try:
+            if self._calls > self._options.max_calls:
+                message = f"the limit of {self._options.max_calls:,} resets and steps at once is reached"
+                raise StatusError(StatusCode.RESOURCE_EXHAUSTED, message)
+            async with self.open.hold(episode_id):
+                return await play(request, episode_id)
+        except Exception as error:
+            metrics.FAILED_CALLS.labels(
+                error.code.name if isinstance(error, StatusError) else "INTERNAL"
+            ).inc()
+            raise
+        finally:
+            self._calls -= 1
+            metrics.CALLS.set(self._calls)
+
+    async def _reset(self, request: ResetRequest, episode_id: str) -> Observation:
+        environment = self._environment(request.environment)
+        _check_limits(request, episode_id)
+        digest = _digest(request)
+        if request.episode_id and (first := await self._store.turn(episode_id, 0)):
+            if first.request_digest != digest:
+                raise StatusError(StatusCode.ALREADY_EXISTS, f"another request began episode {episode_id}")
+            return _answer_again(first)
+        operators_turns = self._options.max_turns if environment is self._main else None
+        max_turns = request.max_turns or operators_turns or environment.default_max_turns
+        async with self.open.room_for_another():
+            turn = Turn(await self._indexes[environment.name].choose(request), 0, max_turns)
+            state = environment.state_type()
+            outcome = await environment.reset(turn, state)
+            observation = await self._record(environment, episode_id, turn, state, outcome, digest)
+        metrics.RESETS.labels(environment.name).inc()
+        return observation
+
+    async def _step(self, request: StepRequest, episode_id: str) -> Observation:
+        episode = await self.open.get(episode_id)
+        environment = self._environment(episode.environment, StatusCode.FAILED_PRECONDITION)
+        action = _read_action(environment, request.action)
+        digest = _digest(request.action)
+        if 0 < request.turn <= episode.turn:
+            first = await self._store.turn(episode_id, request.turn)
+            if first and first.request_digest == digest:
+                return _answer_again(first)
+        _check_is_next(episode, request.turn)
+        turn = Turn(episode.task_id, episode.turn + 1, episode.max_turns)
+        state = environment.state_type.FromString(episode.state)
+        outcome = await environment.step(turn, state, action)
+        observation = await self._record(environment, episode_id, turn, state, outcome, digest)
+        metrics.STEPS.labels(environment.name).inc()
+        return observation
+
+    async def _record(
+        self,
+        environment: Environment,
+        episode_id: str,
+        turn: Turn,
+        state: Message,
+        outcome: Outcome,
+        digest: bytes,
+    ) -> Observation:
+        observation = _observation(episode_id, turn, outcome)
+        episode = Episode(
+            id=episode_id,
+            environment=environment.name,
+            task_id=turn.task_id,
+            max_turns=turn.max_turns,
+            turn=turn.number,
+            done=observation.done,
+            state=state.SerializeToString(),
+            updated_at=time.time(),
+        )
+        played = PlayedTurn(
+            episode_id, turn.number, digest, observation.reward, observation.SerializeToString()
+        )
+        await self._store.save(episode, played)
+        self.open.put(episode)
+        if self._events:
+            self._events.add(environment.name, observation, outcome.log)
+        return observation
+
+    def _environment(self, name: str, code: StatusCode = StatusCode.INVALID_ARGUMENT) -> Environment:
+        environment = self._environments.get(name.lower()) if name else self._main
+        if environment is None:
+            offered = ", ".join(self._indexes)
+            raise StatusError(code, f"unknown environment {name[:100]!r}: this service offers {offered}")
+        return environment
+
+
+def _check_limits(request: ResetRequest, episode_id: str) -> None:
+    if not _EPISODE_ID.fullmatch(episode_id):
+        raise StatusError(
+            StatusCode.INVALID_ARGUMENT, 'episode_id may have up to 128 letters, digits and "-_.:/"'
+        )
+    if request.max_turns > MAX_TURNS:
+        raise StatusError(
+            StatusCode.INVALID_ARGUMENT, f"max_turns is {request.max_turns}; the limit is {MAX_TURNS}"
+        )
+
+
+def _check_is_next(episode: Episode, turn: int) -> None:
+    if episode.done:
+        why = f"is over: it ended at turn {episode.turn}"
+    elif 0 < turn <= episode.turn:
+        why = f"has played turn {turn} with another action; its next is {episode.turn + 1}"
+    elif turn > episode.turn + 1:
+        why = f"can't play turn {turn}: its next is {episode.turn + 1}"
+    else:
+        return
+    raise StatusError(StatusCode.FAILED_PRECONDITION, f"episode {episode.id} {why}")
+
+
+def _read_action(environment: Environment, action: Action) -> Message:
+    if action.HasField("reply"):
+        return action.reply
+    kind = environment.action_type
+    try:
+        if kind and (typed := get_detail(action, kind)) is not None:
+            return typed
+        given = f"a `{field}` action" if (field := action.WhichOneof("kind")) else "no action"
+    except DecodeError:
+        given = "bytes that do not parse"
+    takes = f"a Reply or a {kind.DESCRIPTOR.name}" if kind else "a Reply"
+    message = f"the step has {given}, and the {environment.name} environment takes {takes}"
+    raise StatusError(StatusCode.INVALID_ARGUMENT, message)
+
+
+def _observation(episode_id: str, turn: Turn, outcome: Outcome) -> Observation:
+    observation = Observation(
+        episode_id=episode_id,
+        task_id=turn.task_id,
+        turn=turn.number,
+        max_turns=turn.max_turns,
+        done=outcome.done or turn.number >= turn.max_turns,
+        text=outcome.text,
+        correct=outcome.correct,
+    )
+    for name, score in outcome.scores.items():
+        if not math.isfinite(score):
+            raise StatusError(
+                StatusCode.INTERNAL, f"the rubric's part {name!r} gave {score}; no turn was used"
+            )
+        observation.reward_parts.add(name=name, score=score)
+    observation.reward = outcome.reward
+    if outcome.detail is not None:
+        set_detail(observation, outcome.detail)
+    return observation
+
+
+def _digest(request: Message) -> bytes:
+    return hashlib.sha256(request.SerializeToString(deterministic=True)).digest()[:16]
+
+
+def _answer_again(first: PlayedTurn) -> Observation:
+    metrics.REPEATS.inc()
+    return Observation.FromString(first.observation)

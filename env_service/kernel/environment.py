@@ -1,0 +1,196 @@
+"""Has each turn's code judged, and scores the verdict."""
+
+import hashlib
+import math
+from collections.abc import Awaitable, Iterator
+from typing import TypeVar
+
+import structlog
+from grpc import StatusCode
+
+from env_service import metrics
+from env_service.environment import Environment, Outcome, Setup, TaskEntry, Turn
+from env_service.kernel import rubrics
+from env_service.kernel.code import UnreadableReply, clean, read_code
+from env_service.kernel.descriptions import Descriptions
+from env_service.kernel.prompt import write_prompt
+from env_service.kernel_tasks.catalog import load_catalog
+from env_service.rubrics import load_rubric
+from kernel_env.errors import StatusError
+from kernel_env.precheck_pool import PrecheckPool
+from kernel_env.v1.env_pb2 import Reply
+from kernel_env.v1.evaluator_pb2 import EvaluateRequest
+from kernel_env.v1.kernel_pb2 import KernelAction, KernelObservation, KernelState
+from kernel_env.v1.task_pb2 import KernelTask
+from kernel_env.v1.verdict_pb2 import STAGE_CHECKED, STAGE_FORMAT, STAGE_TIMED, Verdict
+from kernel_env.verdicts import MAX_CODE_BYTES, make_verdict, stage_name
+
+_CUT_OFF = (
+    "The reply was cut off before the module was complete: it reached the token limit. "
+    "Think and write less, and answer with the whole module."
+)
+_NOT_JUDGED = dict.fromkeys(("stage", "code_sha", "gpu_id", "eval_s", "queue_wait_s"))
+_Answer = TypeVar("_Answer")
+
+log = structlog.get_logger()
+
+
+class KernelEnvironment(Environment[KernelState, KernelAction]):
+    name = "kernel"
+    default_max_turns = 4
+    needs_evaluator = True
+    state_type = KernelState
+    action_type = KernelAction
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        if setup.evaluator is None:
+            raise ValueError("the kernel environment needs an evaluator")
+        self._evaluator = setup.evaluator
+        self._rubric = load_rubric(setup.rubric or rubrics.DEFAULT, rubrics.RUBRICS)
+        if setup.options.partial_credit:
+            self._rubric += rubrics.PARTIAL_CREDIT
+        self._catalog = load_catalog(setup.tasks)
+        for note in self._catalog.skipped_notes():
+            log.warning("tasks_skipped", note=note)
+        self._descriptions = Descriptions(setup.evaluator)
+        self._precheck = PrecheckPool()
+        self._undrawable: set[str] = set()
+
+    def tasks(self) -> Iterator[TaskEntry]:
+        for entry in self._catalog:
+            yield TaskEntry(entry.id, "" if entry.level is None else f"level{entry.level}")
+
+    def has_unlisted_task(self, task_id: str) -> bool:
+        # The catalog's own NOT_FOUND names the nearest ids.
+        return bool(self._catalog.entry(task_id))
+
+    async def is_drawable(self, task_id: str) -> bool:
+        if task_id not in self._undrawable and (why := await self._why_undrawable(task_id)):
+            if task_id not in self._undrawable:
+                log.info("task_not_drawn", task_id=task_id, why=why)
+            self._undrawable.add(task_id)
+        return task_id not in self._undrawable
+
+    async def reset(self, turn: Turn, state: KernelState) -> Outcome:
+        task = self._catalog.task(turn.task_id)
+        description = await _from_evaluator(self._descriptions.describe(task, audit=False))
+        if not description.runnable:
+            raise StatusError(
+                StatusCode.FAILED_PRECONDITION, f"task {task.id} can't run: {description.reason}"
+            )
+        capabilities = await _from_evaluator(self._descriptions.capabilities())
+        state.policy = self.setup.options.policy
+        state.baseline = self.setup.options.baseline
+        state.task_sha = _sha(task.source)
+        prompt = write_prompt(task, description, capabilities, state, turn.max_turns)
+        return Outcome(prompt, KernelObservation(), log=_NOT_JUDGED)
+
+    async def step(self, turn: Turn, state: KernelState, action: Reply | KernelAction) -> Outcome:
+        task = self._task_as_at_reset(turn.task_id, state)
+        truncated = isinstance(action, Reply) and action.truncated
+        code, verdict = _read(action)
+        if verdict is None:
+            verdict = await self._precheck.check(code)
+        if verdict is None:
+            request = EvaluateRequest(task=task, code=code, policy=state.policy, baseline=state.baseline)
+            verdict = _sound(await _from_evaluator(self._evaluator.evaluate(request)))
+        shown = KernelObservation(verdict=verdict, code_sha=_sha(code), truncated=truncated)
+        if len(code) <= MAX_CODE_BYTES:
+            shown.code = code
+        stage = stage_name(verdict.stage)
+        event: dict[str, str | float] = {
+            "stage": stage,
+            "code_sha": shown.code_sha,
+            "gpu_id": verdict.gpu_id,
+            "eval_s": max(verdict.timings.total_s - verdict.timings.queue_wait_s, 0.0),
+            "queue_wait_s": verdict.timings.queue_wait_s,
+        }
+        outcome = Outcome(verdict.feedback, shown, self._rubric.score(verdict), verdict.correct, log=event)
+        _add_attempt(state, turn.number, shown, outcome.reward)
+        metrics.KERNEL_STAGES.labels(stage).inc()
+        return outcome
+
+    def show_state(self, state: KernelState) -> KernelState:
+        return state
+
+    async def close(self) -> None:
+        self._descriptions.close()
+        await self._precheck.close()
+
+    async def _why_undrawable(self, task_id: str) -> str | None:
+        try:
+            task = self._catalog.task(task_id)
+        except StatusError as error:
+            if error.code is not StatusCode.FAILED_PRECONDITION:
+                raise
+            return error.message
+        description = await _from_evaluator(self._descriptions.describe(task, audit=True))
+        if not description.runnable:
+            return description.reason or "it can't run here"
+        return "; ".join(each.detail or "it is flawed" for each in description.audit.findings) or None
+
+    def _task_as_at_reset(self, task_id: str, state: KernelState) -> KernelTask:
+        """After a restart, code must not be judged against a task that the model never saw."""
+        if task_id in self._catalog and _sha((task := self._catalog.task(task_id)).source) == state.task_sha:
+            return task
+        message = f"task {task_id} was changed or removed since this episode began"
+        raise StatusError(StatusCode.FAILED_PRECONDITION, message)
+
+
+def _read(action: Reply | KernelAction) -> tuple[str, Verdict | None]:
+    """The code, and the verdict if the reply alone settles it."""
+    if isinstance(action, KernelAction):
+        return clean(action.code), None
+    try:
+        code, fault = read_code(action.text), ""
+    except UnreadableReply as error:
+        code, fault = "", str(error)
+    if action.truncated:
+        fault = _CUT_OFF
+    return code, make_verdict(STAGE_FORMAT, fault) if fault else None
+
+
+async def _from_evaluator(answer: Awaitable[_Answer]) -> _Answer:
+    try:
+        return await answer
+    except StatusError as error:
+        # Passed on as they are, these would tell the client that its own call had ended.
+        if error.code in (StatusCode.CANCELLED, StatusCode.DEADLINE_EXCEEDED):
+            raise StatusError(StatusCode.UNAVAILABLE, f"the evaluator gave no answer: {error}") from error
+        raise
+
+
+def _sound(verdict: Verdict) -> Verdict:
+    """A verdict that contradicts itself is the evaluator's fault, so it must not become a reward."""
+    timed = verdict.stage == STAGE_TIMED
+    if (
+        STAGE_FORMAT <= verdict.stage <= STAGE_TIMED
+        and verdict.correct == (timed or verdict.stage == STAGE_CHECKED)
+        and not (
+            verdict.correct and (timed or verdict.HasField("speedup")) and not 0 < verdict.speedup < math.inf
+        )
+    ):
+        return verdict
+    found = f"stage {verdict.stage}, correct {verdict.correct}, speedup {verdict.speedup}"
+    raise StatusError(StatusCode.INTERNAL, f"the evaluator's verdict is unusable ({found}); no turn was used")
+
+
+def _add_attempt(state: KernelState, turn: int, shown: KernelObservation, reward: float) -> None:
+    verdict = shown.verdict
+    attempt = state.history.add(
+        turn=turn,
+        stage=verdict.stage,
+        code_sha=shown.code_sha,
+        correct=verdict.correct,
+        reward=reward,
+        suspicious=verdict.suspicious,
+        truncated=shown.truncated,
+    )
+    if verdict.stage == STAGE_TIMED:
+        attempt.speedup = verdict.speedup
+        state.best_speedup = max(state.best_speedup, verdict.speedup)
+
+
+def _sha(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,51 @@
+"""Writes the first observation's text."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+
+from jinja2 import StrictUndefined, Template
+
+from kernel_env.v1.evaluator_pb2 import BACKEND_INTERPRETER, GetCapabilitiesResponse
+from kernel_env.v1.kernel_pb2 import KernelState
+from kernel_env.v1.task_pb2 import KernelTask, TaskDescription, TensorSpec
+from kernel_env.v1.verdict_pb2 import BASELINE_COMPILE, Policy
+
+# A deep net has hundreds of weights, and its source says what they are.
+_MAX_TENSORS_SHOWN = 12
+_TEMPLATE = Template(
+    files(__package__).joinpath("prompt.md.jinja").read_text(encoding="utf-8"),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+)
+
+
+def write_prompt(
+    task: KernelTask,
+    description: TaskDescription,
+    capabilities: GetCapabilitiesResponse,
+    state: KernelState,
+    max_turns: int,
+) -> str:
+    longest_ticks = max(map(len, re.findall("```+", task.source)), default=2)
+    tensors = {"Inputs": description.inputs, "Weights": description.weights, "Outputs": description.outputs}
+    return _TEMPLATE.render(
+        source=task.source.strip(),
+        fence="`" * (longest_ticks + 1),
+        tensors={kind: _shapes(specs) for kind, specs in tensors.items() if specs},
+        gpu=next(iter(capabilities.gpus), None),
+        interpreted=capabilities.backend == BACKEND_INTERPRETER,
+        policy=Policy.Name(state.policy).removeprefix("POLICY_").lower(),
+        baseline="torch.compile" if state.baseline == BASELINE_COMPILE else "eager PyTorch",
+        max_turns=max_turns,
+    )
+
+
+def _shapes(specs: Sequence[TensorSpec]) -> str:
+    shown = [
+        f"{spec.name}: {spec.dtype}{list(spec.shape)}" for spec in itertools.islice(specs, _MAX_TENSORS_SHOWN)
+    ]
+    if left_out := len(specs) - len(shown):
+        shown.append(f"and {left_out} more")
+    return "; ".join(shown)
