@@ -64,6 +64,9 @@ def status_error(error: grpc.RpcError, address: str) -> StatusError:
     code, message = error.code(), error.details() or ""
     if code is grpc.StatusCode.UNAVAILABLE and message.startswith("failed to connect"):
         message = f"can't reach {address}: {message.rpartition(': ')[2]}"
+    if code is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in message:
+        # gRPC gives it the code of a full queue, but trying again can't help.
+        code = grpc.StatusCode.INVALID_ARGUMENT
     return StatusError(code, message)
 
 

@@ -1,6 +1,5 @@
 """What happens around every call to a server: the token, the caller's name, and errors."""
 
-import hmac
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, NoReturn
@@ -9,7 +8,7 @@ import grpc
 import structlog
 
 from kernel_env.errors import StatusError
-from kernel_env.wire import AUTHORIZATION_HEADER, CLIENT_HEADER, TOKEN_VARIABLE, bearer, current_client
+from kernel_env.wire import AUTHORIZATION_HEADER, CLIENT_HEADER, TOKEN_VARIABLE, current_client, is_authorized
 
 # A status travels in a header, and clients drop headers over 8 KiB. Escaping can triple its size.
 MAX_STATUS_BYTES = 2048
@@ -22,7 +21,7 @@ log = structlog.get_logger()
 
 class Guard(grpc.aio.ServerInterceptor):
     def __init__(self, token: str | None) -> None:
-        self._expected = bearer(token).encode() if token else None
+        self._token = token
         self._handlers: dict[str, grpc.RpcMethodHandler] = {}
 
     async def intercept_service(
@@ -33,7 +32,8 @@ class Guard(grpc.aio.ServerInterceptor):
         method = handler_call_details.method
         if method.startswith(_OPEN_SERVICE):
             return await continuation(handler_call_details)
-        if not self._is_authorized(handler_call_details):
+        headers = dict(handler_call_details.invocation_metadata)
+        if not is_authorized(headers.get(AUTHORIZATION_HEADER), self._token):
             # As a stream, so that it is refused before any message is read.
             return grpc.stream_stream_rpc_method_handler(_refuse)
         if method not in self._handlers:
@@ -42,12 +42,6 @@ class Guard(grpc.aio.ServerInterceptor):
                 return None
             self._handlers[method] = _guarded(handler)
         return self._handlers[method]
-
-    def _is_authorized(self, details: grpc.HandlerCallDetails) -> bool:
-        if self._expected is None:
-            return True
-        given = dict(details.invocation_metadata).get(AUTHORIZATION_HEADER, "")
-        return hmac.compare_digest(str(given).encode(errors="replace"), self._expected)
 
 
 async def _refuse(requests: object, context: grpc.aio.ServicerContext) -> None:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from kernel_env.errors import SetupError
 from kernel_env.service_options import ServiceOptions
@@ -59,6 +60,7 @@ def _start(flags: Sequence[str]) -> tuple[subprocess.Popen[bytes], int]:
         # In a session of its own, so that Ctrl-C reaches the caller, who may still need the services.
         process = subprocess.Popen(
             [*command, *flags],
+            env=_child_environment(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             pass_fds=[write_fd],
@@ -67,6 +69,15 @@ def _start(flags: Sequence[str]) -> tuple[subprocess.Popen[bytes], int]:
     finally:
         os.close(write_fd)
     return process, read_fd
+
+
+def _child_environment() -> dict[str, str]:
+    """Lets the child find this very copy of the package, also in a checkout that is not installed."""
+    root = Path(__file__).parents[1]
+    if not (root / "pyproject.toml").exists():
+        return dict(os.environ)
+    paths = filter(None, [str(root), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

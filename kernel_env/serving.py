@@ -1,5 +1,6 @@
 """Runs one gRPC service, with health checks, reflection, limits, a token and TLS."""
 
+import asyncio
 import errno
 import socket
 import ssl
@@ -49,6 +50,19 @@ class ServerOptions:
             )
         if (self.tls_cert is None) != (self.tls_key is None):
             raise SetupError("TLS needs both --tls-cert and --tls-key")
+        # gRPC would report a bad pair only as a failure to bind.
+        self.tls_context()
+
+    def tls_context(self) -> ssl.SSLContext | None:
+        if self.tls_cert is None:
+            return None
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        try:
+            context.load_cert_chain(self.tls_cert, self.tls_key, password="")
+        except OSError as error:
+            pair = f"{self.tls_cert} and {self.tls_key}"
+            raise SetupError(f"{pair} are not a PEM certificate and its unencrypted key: {error}") from error
+        return context
 
 
 @asynccontextmanager
@@ -71,7 +85,11 @@ async def serving(
         yield address
     finally:
         await checks.enter_graceful_shutdown()
-        await server.stop(options.drain_s)
+        try:
+            await server.stop(options.drain_s)
+        except asyncio.CancelledError:
+            await server.stop(None)
+            raise
 
 
 def check_port(host: str, port: int) -> None:
@@ -92,15 +110,6 @@ def _listen(server: grpc.aio.Server, options: ServerOptions) -> str:
     wanted = wire.host_and_port(options.host, options.port)
     if options.tls_cert is None or options.tls_key is None:
         return wire.host_and_port(options.host, server.add_insecure_port(wanted))
-    port = server.add_secure_port(wanted, _tls_credentials(options.tls_cert, options.tls_key))
+    pair = options.tls_key.read_bytes(), options.tls_cert.read_bytes()
+    port = server.add_secure_port(wanted, grpc.ssl_server_credentials([pair]))
     return wire.TLS_SCHEME + wire.host_and_port(options.host, port)
-
-
-def _tls_credentials(cert: Path, key: Path) -> grpc.ServerCredentials:
-    pair = key.read_bytes(), cert.read_bytes()
-    try:
-        # gRPC would report a bad pair only as a failure to bind.
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, password="")
-    except ssl.SSLError as error:
-        raise SetupError(f"{cert} and {key} are not a PEM certificate and its unencrypted key") from error
-    return grpc.ssl_server_credentials([pair])

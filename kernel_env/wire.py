@@ -1,5 +1,6 @@
 """What both ends of a connection agree on: addresses, headers and limits."""
 
+import hmac
 import ipaddress
 from contextvars import ContextVar
 
@@ -10,6 +11,7 @@ TLS_SCHEME = "tls://"
 
 MAX_REQUEST_BYTES = 4 * 1024 * 1024
 MAX_RESPONSE_BYTES = 64 * 1024 * 1024
+MAX_QUEUE = 4096
 KEEPALIVE_MS = 20_000
 
 TOKEN_VARIABLE = "KERNEL_ENV_TOKEN"
@@ -24,6 +26,10 @@ current_client: ContextVar[str] = ContextVar("current_client", default="")
 
 def bearer(token: str) -> str:
     return f"Bearer {token}"
+
+
+def is_authorized(header: object, token: str | None) -> bool:
+    return not token or hmac.compare_digest(str(header).encode(errors="replace"), bearer(token).encode())
 
 
 def is_loopback(host: str) -> bool:

@@ -9,6 +9,7 @@ from typer.core import TyperGroup
 TRACEBACK_VARIABLE = "KERNEL_ENV_TRACEBACK"
 # Status 1 is left for a command that ran and found fault, as with diff and grep.
 EXIT_ERROR = 2
+EXIT_INTERRUPTED = 130
 
 _EXTRAS = {
     "evaluator": ("triton", "cuda", "py_landlock", "pyseccomp", "einops"),

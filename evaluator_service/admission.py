@@ -1,0 +1,124 @@
+"""Stands in front of any evaluator: checks requests, queues them fairly, and counts the outcomes."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import structlog
+from grpc import StatusCode
+from prometheus_client import Counter, Gauge, Histogram
+
+from evaluator_service.fair_queue import FairQueue
+from kernel_env.errors import StatusError
+from kernel_env.evaluator import Evaluator
+from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest, EvaluateRequest, GetCapabilitiesResponse
+from kernel_env.v1.task_pb2 import KernelTask, TaskDescription
+from kernel_env.v1.verdict_pb2 import STAGE_FORMAT, Baseline, Policy, Stage, Verdict
+from kernel_env.verdicts import MAX_CODE_BYTES, make_verdict, stage_name
+from kernel_env.wire import MAX_QUEUE, current_client
+
+_RESIZE_EVERY_S = 0.25
+_BUCKETS_S = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
+
+_VERDICTS = Counter("kernel_env_verdicts", "Verdicts given.", ["stage"])
+_BY_STAGE = {stage: _VERDICTS.labels(stage_name(stage)) for stage in Stage.values() if stage}
+_FAILURES = Counter("kernel_env_evaluation_failures", "Evaluations that ended in a status.", ["code"])
+_QUEUE_WAIT = Histogram(
+    "kernel_env_queue_wait_seconds", "A verdict's wait for a worker or a GPU.", buckets=_BUCKETS_S
+)
+_DURATION = Histogram("kernel_env_evaluation_seconds", "From request to verdict.", buckets=_BUCKETS_S)
+_WAITING = Gauge("kernel_env_evaluations_waiting", "Evaluations in the queue.")
+_RUNNING = Gauge("kernel_env_evaluations_running", "Evaluations at work.")
+
+log = structlog.get_logger()
+
+
+class _Admission:
+    def __init__(self, evaluator: Evaluator, max_queue: int) -> None:
+        self._evaluator = evaluator
+        self._evaluations = FairQueue(1, max_queue)
+        # Apart, so that a new episode does not wait behind every step of the others.
+        self._descriptions = FairQueue(1, max_queue)
+        _WAITING.set_function(lambda: self._evaluations.waiting)
+        _RUNNING.set_function(lambda: self._evaluations.running)
+
+    async def evaluate(self, request: EvaluateRequest) -> Verdict:
+        try:
+            verdict = _check(request) or await self._evaluate_in_turn(request)
+        except StatusError as error:
+            _FAILURES.labels(error.code.name).inc()
+            raise
+        _BY_STAGE[verdict.stage].inc()
+        _QUEUE_WAIT.observe(verdict.timings.queue_wait_s)
+        _DURATION.observe(verdict.timings.total_s)
+        return verdict
+
+    async def describe_task(self, request: DescribeTaskRequest) -> TaskDescription:
+        _check_task(request.task)
+        await self._descriptions.acquire(current_client.get())
+        try:
+            return await self._evaluator.describe_task(request)
+        finally:
+            self._descriptions.release()
+
+    async def capabilities(self) -> GetCapabilitiesResponse:
+        return await self._evaluator.capabilities()
+
+    async def resize(self) -> None:
+        with suppress(StatusError):
+            # With no slot, calls would wait for ever rather than learn what is wrong.
+            slots = max(1, (await self.capabilities()).concurrency)
+            self._evaluations.resize(slots)
+            self._descriptions.resize(slots)
+
+    async def follow_capacity(self) -> None:
+        while True:
+            await asyncio.sleep(_RESIZE_EVERY_S)
+            await self.resize()
+
+    async def _evaluate_in_turn(self, request: EvaluateRequest) -> Verdict:
+        arrived = time.monotonic()
+        await self._evaluations.acquire(current_client.get())
+        waited_s = time.monotonic() - arrived
+        try:
+            verdict = await self._evaluator.evaluate(request)
+        finally:
+            self._evaluations.release()
+        verdict.timings.queue_wait_s += waited_s
+        verdict.timings.total_s += waited_s
+        log.debug("verdict", task_id=request.task.id, stage=stage_name(verdict.stage), gpu_id=verdict.gpu_id)
+        return verdict
+
+
+@asynccontextmanager
+async def admitted(evaluator: Evaluator, max_queue: int = MAX_QUEUE) -> AsyncIterator[Evaluator]:
+    """The evaluator, given no more at once than its capabilities say. A cancelled call frees its place."""
+    admission = _Admission(evaluator, max_queue)
+    await admission.resize()
+    follower = asyncio.create_task(admission.follow_capacity())
+    try:
+        yield admission
+    finally:
+        follower.cancel()
+
+
+def _check(request: EvaluateRequest) -> Verdict | None:
+    """Answers what needs no place in the queue."""
+    _check_task(request.task)
+    if request.policy not in Policy.values():
+        raise StatusError(StatusCode.INVALID_ARGUMENT, f"unknown policy {request.policy}")
+    if request.baseline not in Baseline.values():
+        raise StatusError(StatusCode.INVALID_ARGUMENT, f"unknown baseline {request.baseline}")
+    if len(request.code.encode()) > MAX_CODE_BYTES:
+        return make_verdict(STAGE_FORMAT, f"The code is too long: the limit is {MAX_CODE_BYTES // 1024} KiB.")
+    if not request.code.strip():
+        return make_verdict(STAGE_FORMAT, "The code is empty. Answer with a module that defines ModelNew.")
+    return None
+
+
+def _check_task(task: KernelTask) -> None:
+    if not task.source.strip():
+        raise StatusError(
+            StatusCode.INVALID_ARGUMENT, "task.source is empty: each request brings its task's Python"
+        )

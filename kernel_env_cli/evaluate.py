@@ -1,0 +1,52 @@
+"""`kernel-env evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from kernel_env.service_options import ServiceOptions
+from kernel_env_cli.failures import EXIT_ERROR, EXIT_INTERRUPTED
+from kernel_env_cli.services import EVALUATOR_FLAGS, with_service_flags
+
+
+@with_service_flags("policy", "baseline", *EVALUATOR_FLAGS)
+def evaluate(
+    services: ServiceOptions,
+    task: Annotated[str | None, Argument(metavar="TASK", help="A task's id, or its file.")] = None,
+    candidate: Annotated[
+        str | None, Argument(metavar="CANDIDATE.py", help="A module that defines ModelNew; - reads it from stdin.")
+    ] = None,
+    batch: Annotated[
+        Path | None,
+        Option(metavar="FILE", help='JSON Lines of {"task": ..., "candidate": ...}, each a path or the source.'),
+    ] = None,
+    compile_only: Annotated[bool, Option("--compile-only", help="Stop once the kernels compile.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print one object a line, in input order.")] = False,
+    seed: Annotated[
+        int | None, Option(min=0, max=2**64 - 1, metavar="N", help="Rerun the trials of the verdict with this seed.")
+    ] = None,
+) -> None:
+    """Judge a Triton kernel, or a batch of them.
+
+    Exits with 2 if something got no verdict, with 1 if a single candidate failed, and otherwise with 0.
+    """
+    if (task is not None) if batch else (candidate is None):
+        raise typer.BadParameter("give either TASK and CANDIDATE.py, or --batch FILE")
+
+    from kernel_env.v1.evaluator_pb2 import EvaluateRequest
+    from kernel_env_cli.evaluators import baseline_of, policy_of
+    from kernel_env_cli.judging import judge_batch, judge_one
+    from kernel_env_cli.lifetime import run_until_stopped
+    from kernel_env_cli.submissions import Submission
+
+    settings = EvaluateRequest(
+        policy=policy_of(services), baseline=baseline_of(services), compile_only=compile_only, seed=seed
+    )
+    if batch:
+        succeeded = run_until_stopped(judge_batch(batch, settings, services, as_json))
+    else:
+        succeeded = run_until_stopped(judge_one(Submission(task or "", candidate or ""), settings, services, as_json))
+    if not succeeded:
+        raise typer.Exit(EXIT_INTERRUPTED if succeeded is None else EXIT_ERROR if batch else 1)

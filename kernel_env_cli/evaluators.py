@@ -1,0 +1,92 @@
+"""Builds, in this process, the evaluator that the flags ask for."""
+
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from importlib import import_module
+from importlib.util import find_spec
+
+from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
+
+from evaluator_service.admission import admitted
+from evaluator_service.mock import DEFAULT_CONCURRENCY, MockEvaluator, read_script
+from evaluator_service.options import EvaluatorOptions, default_cache_dir
+from kernel_env.errors import SetupError
+from kernel_env.evaluator import Evaluator
+from kernel_env.pool import EvaluatorPool
+from kernel_env.service_options import MOCK, NO_EVALUATOR, ServiceOptions
+from kernel_env.v1.task_pb2 import KernelTask
+from kernel_env.v1.verdict_pb2 import BASELINE_EAGER, POLICY_STRICT, Baseline, Policy
+from kernel_env.wire import MAX_QUEUE
+
+_EVALUATOR_MODULES = ("triton", "torch", "pyseccomp", "py_landlock")
+
+
+@asynccontextmanager
+async def open_evaluator(
+    options: ServiceOptions, is_operators_task: Callable[[KernelTask], bool], max_queue: int = MAX_QUEUE
+) -> AsyncIterator[Evaluator]:
+    """The mock, a pool of addresses, or the real evaluator, behind a fair queue."""
+    async with _choose(options, is_operators_task) as evaluator, admitted(evaluator, max_queue) as front:
+        yield front
+
+
+def policy_of(options: ServiceOptions) -> Policy.ValueType:
+    return Policy.ValueType(_by_name(Policy, "policy", options.policy) or POLICY_STRICT)
+
+
+def baseline_of(options: ServiceOptions) -> Baseline.ValueType:
+    return Baseline.ValueType(_by_name(Baseline, "baseline", options.baseline) or BASELINE_EAGER)
+
+
+def _by_name(enum: EnumTypeWrapper, flag: str, name: str | None) -> int | None:
+    known = {key.partition("_")[2].lower(): value for key, value in enum.items() if value}
+    if name is not None and name.lower() not in known:
+        raise SetupError(f"unknown {flag} {name!r}: use {', '.join(known)}")
+    return None if name is None else known[name.lower()]
+
+
+def _choose(
+    options: ServiceOptions, is_operators_task: Callable[[KernelTask], bool]
+) -> AbstractAsyncContextManager[Evaluator]:
+    named = options.evaluators
+    if named == (MOCK,):
+        script = read_script(options.mock_script) if options.mock_script else ()
+        return nullcontext(MockEvaluator(script, options.workers or DEFAULT_CONCURRENCY))
+    if options.mock_script:
+        raise SetupError("--mock-script needs --evaluator mock")
+    if MOCK in named or NO_EVALUATOR in named:
+        raise SetupError(f"--evaluator must be mock or addresses here, not {' and '.join(named)}")
+    if named:
+        return EvaluatorPool(named)
+    return _real(options, is_operators_task)
+
+
+def _real(
+    options: ServiceOptions, is_operators_task: Callable[[KernelTask], bool]
+) -> AbstractAsyncContextManager[Evaluator]:
+    # Only the evaluator's child processes import these, and their errors would be far less clear.
+    if missing := [name for name in _EVALUATOR_MODULES if find_spec(name) is None]:
+        raise SetupError(
+            f"the evaluator needs {', '.join(missing)}: on Linux, pip install '.[evaluator]' in a checkout of "
+            "kernel-env; or give --evaluator mock, or a running evaluator's address"
+        )
+    return import_module("evaluator_service.pipeline").open_evaluator(
+        EvaluatorOptions(
+            gpus=_gpu_indices(options.gpus),
+            workers=options.workers or os.cpu_count() or 1,
+            cache_dir=(options.cache_dir or default_cache_dir()).expanduser().absolute(),
+            allow_weak_sandbox=options.allow_weak_sandbox,
+            is_operators_task=is_operators_task,
+        )
+    )
+
+
+def _gpu_indices(text: str | None) -> tuple[int, ...] | None:
+    text = "all" if text is None else text.strip().lower()
+    if text in ("all", "none"):
+        return None if text == "all" else ()
+    parts = text.replace(",", " ").split()
+    if not parts or not all(part.isdecimal() for part in parts):
+        raise SetupError(f"--gpus takes indices such as 0,1, or all, or none; not {text!r}")
+    return tuple(dict.fromkeys(map(int, parts)))

@@ -1,0 +1,95 @@
+"""Gets verdicts for `kernel-env evaluate`, many at once, and prints them in input order."""
+
+import asyncio
+import itertools
+import sys
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
+from pathlib import Path
+
+from grpc import StatusCode
+
+from kernel_env.errors import SetupError, StatusError
+from kernel_env.evaluator import Evaluator
+from kernel_env.service_options import ServiceOptions
+from kernel_env.v1.evaluator_pb2 import EvaluateRequest
+from kernel_env.v1.verdict_pb2 import STAGE_COMPILED, Verdict
+from kernel_env.verdicts import stage_name
+from kernel_env_cli.evaluators import open_evaluator
+from kernel_env_cli.failures import describe
+from kernel_env_cli.progress import progress_bar
+from kernel_env_cli.submissions import Sources, Submission, read_batch
+from kernel_env_cli.verdict_output import as_json_line, as_row, as_text
+
+# About half a minute in all: time for an evaluator to restart.
+_PAUSES_S = (0.1, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0)
+_MAX_IN_FLIGHT = 1024
+
+
+async def judge_one(submission: Submission, settings: EvaluateRequest, options: ServiceOptions, as_json: bool) -> bool:
+    """Whether the candidate passed."""
+    sources = Sources(options.task_paths)
+    request = _request(submission, settings, sources)
+    async with open_evaluator(options, sources.owns) as evaluator:
+        await evaluator.capabilities()
+        verdict = await _with_retries(evaluator, request)
+        print(as_json_line(submission, verdict) if as_json else as_text(verdict), flush=True)
+    return verdict.stage >= STAGE_COMPILED
+
+
+async def judge_batch(path: Path, settings: EvaluateRequest, options: ServiceOptions, as_json: bool) -> bool:
+    """Whether every line got a verdict."""
+    submissions = read_batch(path)
+    sources = Sources(options.task_paths, path.parent)
+    stages: Counter[str] = Counter()
+    async with open_evaluator(options, sources.owns) as evaluator:
+        # Twice the slots keeps the evaluator fed without filling a queue that others share.
+        width = min(2 * (await evaluator.capabilities()).concurrency or 1, _MAX_IN_FLIGHT)
+        started = time.monotonic()
+        waiting = iter(enumerate(submissions))
+        finished: dict[int, Verdict | str] = {}
+
+        async def work() -> None:
+            for index, submission in waiting:
+                try:
+                    finished[index] = await _with_retries(evaluator, _request(submission, settings, sources))
+                except (SetupError, StatusError, OSError, UnicodeError) as error:
+                    finished[index] = describe(error)
+                advance()
+                while (printed := stages.total()) in finished:
+                    result = finished.pop(printed)
+                    print((as_json_line if as_json else as_row)(submissions[printed], result), flush=True)
+                    stages["error" if isinstance(result, str) else stage_name(result.stage)] += 1
+                # An answer that took no waiting must not keep signals and the other workers out.
+                await asyncio.sleep(0)
+
+        with progress_bar("Judging", len(submissions)) as advance:
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(min(width, len(submissions))):
+                    workers.create_task(work())
+    counts = ", ".join(f"{count} {stage}" for stage, count in stages.most_common())
+    print(f"{len(submissions)} candidates in {time.monotonic() - started:.1f} s: {counts}", file=sys.stderr)
+    return not stages["error"]
+
+
+def _request(submission: Submission, settings: EvaluateRequest, sources: Sources) -> EvaluateRequest:
+    if submission.problem:
+        raise SetupError(submission.problem)
+    request = EvaluateRequest(task=sources.task(submission.task), code=sources.code(submission))
+    request.MergeFrom(settings)
+    return request
+
+
+async def _with_retries(evaluator: Evaluator, request: EvaluateRequest) -> Verdict:
+    pauses = iter(_PAUSES_S)
+    while True:
+        try:
+            return await evaluator.evaluate(request)
+        except StatusError as error:
+            # A full queue is no fault, so it is waited out for as long as it takes.
+            pause_s = 1.0 if error.code is StatusCode.RESOURCE_EXHAUSTED else next(pauses, None)
+            if not error.retryable or pause_s is None:
+                raise
+        await asyncio.sleep(pause_s)

@@ -1,0 +1,52 @@
+"""Verdicts as `kernel-env evaluate` prints them. A string in place of a verdict says why there is none."""
+
+import json
+import re
+
+from google.protobuf.json_format import MessageToDict
+
+from kernel_env.v1.verdict_pb2 import Verdict
+from kernel_env.verdicts import stage_name
+from kernel_env_cli.submissions import INLINE, Submission
+
+_MAX_NAME_CHARS = 1024
+_ROW_FEEDBACK_CHARS = 100
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Feedback can quote a candidate, which must not get to steer the terminal."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def as_text(verdict: Verdict) -> str:
+    return printable(verdict.feedback)
+
+
+def as_row(submission: Submission, result: Verdict | str) -> str:
+    if isinstance(result, str):
+        stage, note = "error", result
+    elif result.HasField("speedup"):
+        stage, note = stage_name(result.stage), f"{result.speedup:.2f}x{' (suspicious)' * result.suspicious}"
+    else:
+        message = " ".join(result.feedback.split()[1:])
+        stage, note = stage_name(result.stage), message[:_ROW_FEEDBACK_CHARS]
+    names = f"{_name(submission.task)}  {_name(submission.candidate)}".strip()
+    return printable(f"{submission.line:>4}  {stage:<11}  {names}  {note}")
+
+
+def as_json_line(submission: Submission, result: Verdict | str) -> str:
+    fields: dict[str, object] = {} if submission.line is None else {"line": submission.line}
+    fields |= {"task": _name(submission.task), "candidate": _name(submission.candidate)}
+    if isinstance(result, str):
+        # Null and not false, so that no one counts a fault as a wrong kernel.
+        return json.dumps(fields | {"stage": None, "correct": None, "feedback": result, "error": result})
+    details = MessageToDict(result, preserving_proto_field_name=True, always_print_fields_with_no_presence=True)
+    details["stage"] = stage_name(result.stage)
+    for trial in details["trials"]:
+        trial["kind"] = str(trial["kind"]).removeprefix("INPUT_KIND_").lower()
+    return json.dumps(fields | {key: details.pop(key) for key in ("stage", "correct", "feedback")} | details)
+
+
+def _name(text: str) -> str:
+    return INLINE if "\n" in text.strip() or len(text) > _MAX_NAME_CHARS else text.strip()

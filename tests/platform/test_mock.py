@@ -1,0 +1,48 @@
+import pytest
+
+from evaluator_service.mock import MockEvaluator, Rule, read_script
+from kernel_env.errors import SetupError
+from kernel_env.verdicts import stage_name
+from tests.platform.helpers import request_for
+
+
+async def test_the_first_rule_that_matches_answers_and_otherwise_the_kernel_is_timed_at_1x():
+    mock = MockEvaluator([Rule("bad", stage="compile", times=1), Rule("bad", speedup=20)])
+    verdicts = [await mock.evaluate(request_for(code)) for code in ("a bad one", "a bad one", "good")]
+    assert [(stage_name(one.stage), one.correct, one.speedup, one.suspicious) for one in verdicts] == [
+        ("compile", False, 0, False),
+        ("timed", True, 20, True),
+        ("timed", True, 1, False),
+    ]
+    assert {one.gpu_id for one in verdicts} == {"mock"}
+
+
+async def test_compile_only_gives_no_speedup():
+    verdict = await MockEvaluator().evaluate(request_for(compile_only=True))
+    assert stage_name(verdict.stage) == "compiled"
+    assert not verdict.HasField("speedup")
+
+
+def test_a_script_saved_on_windows_reads_the_same(tmp_path):
+    path = tmp_path / "script.jsonl"
+    path.write_bytes(b'\xef\xbb\xbf{"contains": "a", "speedup": 2}\r\n\r\n{"stage": "runtime"}\r\n')
+    assert read_script(path) == [Rule("a", speedup=2), Rule(stage="runtime")]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{",
+        "[]",
+        '{"speed": 2}',
+        '{"stage": "fast"}',
+        '{"status": "OK"}',
+        '{"speedup": 0}',
+        '{"delay_s": "1"}',
+    ],
+)
+def test_a_bad_line_of_a_script_is_named(tmp_path, line):
+    path = tmp_path / "script.jsonl"
+    path.write_text("{}\n" + line)
+    with pytest.raises(SetupError, match="line 2"):
+        read_script(path)
