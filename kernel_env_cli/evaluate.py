@@ -16,16 +16,20 @@ def evaluate(
     services: ServiceOptions,
     task: Annotated[str | None, Argument(metavar="TASK", help="A task's id, or its file.")] = None,
     candidate: Annotated[
-        str | None, Argument(metavar="CANDIDATE.py", help="A module that defines ModelNew; - reads it from stdin.")
+        str | None,
+        Argument(metavar="CANDIDATE.py", help="A module that defines ModelNew; - reads it from stdin."),
     ] = None,
     batch: Annotated[
         Path | None,
-        Option(metavar="FILE", help='JSON Lines of {"task": ..., "candidate": ...}, each a path or the source.'),
+        Option(
+            metavar="FILE", help='JSON Lines of {"task": ..., "candidate": ...}, each a path or the source.'
+        ),
     ] = None,
     compile_only: Annotated[bool, Option("--compile-only", help="Stop once the kernels compile.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print one object a line, in input order.")] = False,
     seed: Annotated[
-        int | None, Option(min=0, max=2**64 - 1, metavar="N", help="Rerun the trials of the verdict with this seed.")
+        int | None,
+        Option(min=0, max=2**64 - 1, metavar="N", help="Rerun the trials of the verdict with this seed."),
     ] = None,
 ) -> None:
     """Judge a Triton kernel, or a batch of them.
@@ -47,6 +51,8 @@ def evaluate(
     if batch:
         succeeded = run_until_stopped(judge_batch(batch, settings, services, as_json))
     else:
-        succeeded = run_until_stopped(judge_one(Submission(task or "", candidate or ""), settings, services, as_json))
+        succeeded = run_until_stopped(
+            judge_one(Submission(task or "", candidate or ""), settings, services, as_json)
+        )
     if not succeeded:
         raise typer.Exit(EXIT_INTERRUPTED if succeeded is None else EXIT_ERROR if batch else 1)

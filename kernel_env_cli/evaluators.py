@@ -1,12 +1,10 @@
 """Builds, in this process, the evaluator that the flags ask for."""
 
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from importlib import import_module
 from importlib.util import find_spec
-
-from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
 from evaluator_service.admission import admitted
 from evaluator_service.mock import DEFAULT_CONCURRENCY, MockEvaluator, read_script
@@ -32,15 +30,15 @@ async def open_evaluator(
 
 
 def policy_of(options: ServiceOptions) -> Policy.ValueType:
-    return Policy.ValueType(_by_name(Policy, "policy", options.policy) or POLICY_STRICT)
+    return Policy.ValueType(_by_name(Policy.items(), "policy", options.policy) or POLICY_STRICT)
 
 
 def baseline_of(options: ServiceOptions) -> Baseline.ValueType:
-    return Baseline.ValueType(_by_name(Baseline, "baseline", options.baseline) or BASELINE_EAGER)
+    return Baseline.ValueType(_by_name(Baseline.items(), "baseline", options.baseline) or BASELINE_EAGER)
 
 
-def _by_name(enum: EnumTypeWrapper, flag: str, name: str | None) -> int | None:
-    known = {key.partition("_")[2].lower(): value for key, value in enum.items() if value}
+def _by_name(values: Iterable[tuple[str, int]], flag: str, name: str | None) -> int | None:
+    known = {key.partition("_")[2].lower(): value for key, value in values if value}
     if name is not None and name.lower() not in known:
         raise SetupError(f"unknown {flag} {name!r}: use {', '.join(known)}")
     return None if name is None else known[name.lower()]
@@ -68,8 +66,8 @@ def _real(
     # Only the evaluator's child processes import these, and their errors would be far less clear.
     if missing := [name for name in _EVALUATOR_MODULES if find_spec(name) is None]:
         raise SetupError(
-            f"the evaluator needs {', '.join(missing)}: on Linux, pip install '.[evaluator]' in a checkout of "
-            "kernel-env; or give --evaluator mock, or a running evaluator's address"
+            f"the evaluator needs {', '.join(missing)}: on Linux, pip install '.[evaluator]' in a checkout "
+            "of kernel-env; or give --evaluator mock, or a running evaluator's address"
         )
     return import_module("evaluator_service.pipeline").open_evaluator(
         EvaluatorOptions(

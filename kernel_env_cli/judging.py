@@ -1,16 +1,14 @@
 """Gets verdicts for `kernel-env evaluate`, many at once, and prints them in input order."""
 
 import asyncio
-import itertools
 import sys
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing
 from pathlib import Path
 
 from grpc import StatusCode
 
+from kernel_env.env_calls import Backoff, RetryPolicy
 from kernel_env.errors import SetupError, StatusError
 from kernel_env.evaluator import Evaluator
 from kernel_env.service_options import ServiceOptions
@@ -23,18 +21,20 @@ from kernel_env_cli.progress import progress_bar
 from kernel_env_cli.submissions import Sources, Submission, read_batch
 from kernel_env_cli.verdict_output import as_json_line, as_row, as_text
 
-# About half a minute in all: time for an evaluator to restart.
-_PAUSES_S = (0.1, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0)
+# Time for an evaluator to restart.
+_PATIENCE_S = 30.0
 _MAX_IN_FLIGHT = 1024
 
 
-async def judge_one(submission: Submission, settings: EvaluateRequest, options: ServiceOptions, as_json: bool) -> bool:
+async def judge_one(
+    submission: Submission, settings: EvaluateRequest, options: ServiceOptions, as_json: bool
+) -> bool:
     """Whether the candidate passed."""
     sources = Sources(options.task_paths)
     request = _request(submission, settings, sources)
     async with open_evaluator(options, sources.owns) as evaluator:
         await evaluator.capabilities()
-        verdict = await _with_retries(evaluator, request)
+        verdict = await _Retries(evaluator).evaluate(request)
         print(as_json_line(submission, verdict) if as_json else as_text(verdict), flush=True)
     return verdict.stage >= STAGE_COMPILED
 
@@ -47,6 +47,7 @@ async def judge_batch(path: Path, settings: EvaluateRequest, options: ServiceOpt
     async with open_evaluator(options, sources.owns) as evaluator:
         # Twice the slots keeps the evaluator fed without filling a queue that others share.
         width = min(2 * (await evaluator.capabilities()).concurrency or 1, _MAX_IN_FLIGHT)
+        retries = _Retries(evaluator)
         started = time.monotonic()
         waiting = iter(enumerate(submissions))
         finished: dict[int, Verdict | str] = {}
@@ -54,7 +55,7 @@ async def judge_batch(path: Path, settings: EvaluateRequest, options: ServiceOpt
         async def work() -> None:
             for index, submission in waiting:
                 try:
-                    finished[index] = await _with_retries(evaluator, _request(submission, settings, sources))
+                    finished[index] = await retries.evaluate(_request(submission, settings, sources))
                 except (SetupError, StatusError, OSError, UnicodeError) as error:
                     finished[index] = describe(error)
                 advance()
@@ -82,14 +83,30 @@ def _request(submission: Submission, settings: EvaluateRequest, sources: Sources
     return request
 
 
-async def _with_retries(evaluator: Evaluator, request: EvaluateRequest) -> Verdict:
-    pauses = iter(_PAUSES_S)
-    while True:
-        try:
-            return await evaluator.evaluate(request)
-        except StatusError as error:
+class _Retries:
+    """Waits for an evaluator that is full or restarting, but for a lost one only once, not once a line."""
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator = evaluator
+        self._gave_up = False
+
+    async def evaluate(self, request: EvaluateRequest) -> Verdict:
+        backoff = Backoff(RetryPolicy(0 if self._gave_up else _PATIENCE_S))
+        while True:
+            try:
+                verdict = await self._evaluator.evaluate(request)
+            except StatusError as error:
+                await asyncio.sleep(self._pause_s(backoff, error))
+            else:
+                self._gave_up = False
+                return verdict
+
+    def _pause_s(self, backoff: Backoff, error: StatusError) -> float:
+        if error.code is StatusCode.RESOURCE_EXHAUSTED:
             # A full queue is no fault, so it is waited out for as long as it takes.
-            pause_s = 1.0 if error.code is StatusCode.RESOURCE_EXHAUSTED else next(pauses, None)
-            if not error.retryable or pause_s is None:
-                raise
-        await asyncio.sleep(pause_s)
+            return 1.0
+        try:
+            return backoff.pause_after(error)
+        except StatusError:
+            self._gave_up |= error.retryable
+            raise

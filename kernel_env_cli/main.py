@@ -4,7 +4,9 @@ from typing import Annotated
 
 import typer
 
+from kernel_env_cli.evaluate import evaluate
 from kernel_env_cli.failures import OneLineErrors
+from kernel_env_cli.serve import serve
 
 app = typer.Typer(
     cls=OneLineErrors,
@@ -32,3 +34,7 @@ def main(
     ] = False,
 ) -> None:
     """Teach language models to write fast Triton kernels."""
+
+
+app.command()(serve)
+app.command()(evaluate)

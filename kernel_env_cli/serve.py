@@ -23,14 +23,17 @@ def serve(
     services: ServiceOptions,
     port: Annotated[int, _port("The env service's port; 0 takes a free one.")] = wire.ENV_PORT,
     evaluator_port: Annotated[
-        int | None, _port(f"The evaluator's port. [default: {wire.EVALUATOR_PORT}, or none if it runs elsewhere]")
+        int | None,
+        _port(f"The evaluator's port. [default: {wire.EVALUATOR_PORT}, or none if it runs elsewhere]"),
     ] = None,
     metrics_port: Annotated[int | None, _port("Serve Prometheus metrics on this port.")] = None,
     host: Annotated[
         str, Option(metavar="IP", help=f"Beyond loopback, {wire.TOKEN_VARIABLE} must hold a token.")
     ] = wire.LOOPBACK,
-    tls_cert: Annotated[Path | None, Option(help="A PEM certificate chain, to serve over TLS.")] = None,
-    tls_key: Annotated[Path | None, Option(help="Its private key.")] = None,
+    tls_cert: Annotated[
+        Path | None, Option(metavar="FILE", help="A PEM certificate chain, to serve over TLS.")
+    ] = None,
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None,
     no_env: Annotated[bool, Option("--no-env", help="Serve only the evaluator.")] = False,
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run an evaluator on each GPU of this Ray cluster.")
@@ -38,17 +41,23 @@ def serve(
     ray_resource: Annotated[
         str | None, Option(metavar="NAME", help="Use only the nodes that have this custom resource.")
     ] = None,
-    max_turns: Annotated[int | None, Option(metavar="N", help="Turns in an episode whose reset names none.")] = None,
+    max_turns: Annotated[
+        int | None, Option(metavar="N", help="Turns in an episode whose reset names none.")
+    ] = None,
     max_queue: Annotated[int, Option(min=0, metavar="N", help="Evaluations that may wait.")] = wire.MAX_QUEUE,
     max_open_episodes: Annotated[
-        int | None, Option(min=1, metavar="N", help="Unfinished episodes in memory. [default: 65536]")
+        int, Option(min=1, metavar="N", help="Unfinished episodes in memory.")
+    ] = 65_536,
+    keep_days: Annotated[
+        float | None, Option(metavar="N", help="Delete episodes unused for this long. [default: keep all]")
     ] = None,
     drain_s: Annotated[
         float, Option(min=0, metavar="S", help="How long work under way may go on after SIGTERM.")
     ] = 30.0,
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Option(case_sensitive=False)] = "info",
     log_json: Annotated[
-        bool | None, Option("--log-json/--log-text", help="[default: JSON, but text on a terminal]", show_default=False)
+        bool | None,
+        Option("--log-json/--log-text", help="[default: JSON, but text on a terminal]", show_default=False),
     ] = None,
     # These two are how `kernel_env.local` runs this command.
     parent_pid: Annotated[int | None, Option(hidden=True)] = None,
@@ -76,9 +85,12 @@ def serve(
             max_turns=max_turns,
             max_queue=max_queue,
             max_open_episodes=max_open_episodes,
+            keep_days=keep_days,
             wait_for_evaluators=launcher is None or ray is not None,
         )
-        run_until_stopped(run_services(deployment, launcher.report if launcher else _print_addresses), parent_pid)
+        run_until_stopped(
+            run_services(deployment, launcher.report if launcher else _print_addresses), parent_pid
+        )
     except Exception as error:
         if launcher is None or launcher.has_reported:
             raise

@@ -21,7 +21,11 @@ Environments = Annotated[
 ]
 Tasks = Annotated[
     list[Path] | None,
-    Option("--tasks", help="A folder or file of tasks, in place of the starter tasks. May be repeated."),
+    Option(
+        "--tasks",
+        metavar="PATH",
+        help="A folder or file of tasks, in place of the starter tasks. May be repeated.",
+    ),
 ]
 Evaluators = Annotated[
     list[str] | None,
@@ -32,7 +36,7 @@ Evaluators = Annotated[
     ),
 ]
 MockScript = Annotated[
-    Path | None, Option("--mock-script", help="JSON Lines of the mock evaluator's answers.")
+    Path | None, Option("--mock-script", metavar="FILE", help="JSON Lines of the mock evaluator's answers.")
 ]
 Policy = Annotated[
     str | None, Option("--policy", metavar="strict|library|any", help="What torch may do. [default: strict]")
@@ -50,14 +54,22 @@ Gpus = Annotated[
     ),
 ]
 Workers = Annotated[
-    int | None, Option("--workers", min=1, help="Candidates recorded or compiled at once. [default: cores]")
+    int | None,
+    Option("--workers", metavar="N", min=1, help="Candidates recorded or compiled at once. [default: cores]"),
 ]
 AllowWeakSandbox = Annotated[
     bool, Option("--allow-weak-sandbox", help="Start even if the kernel lacks a sandbox layer.")
 ]
-CacheDir = Annotated[Path | None, Option("--cache-dir", help="[default: ~/.cache/kernel-env]")]
-Store = Annotated[Path | None, Option("--store", help="The SQLite file that keeps episodes.")]
-EventLog = Annotated[Path | None, Option("--event-log", help="JSON Lines of every reset and step.")]
+CacheDir = Annotated[
+    Path | None,
+    Option(
+        "--cache-dir", metavar="DIR", help="Where compiled kernels are kept. [default: ~/.cache/kernel-env]"
+    ),
+]
+Store = Annotated[Path | None, Option("--store", metavar="FILE", help="The SQLite file that keeps episodes.")]
+EventLog = Annotated[
+    Path | None, Option("--event-log", metavar="FILE", help="JSON Lines of every reset and step.")
+]
 
 _FLAGS = {
     "environment": Environments,

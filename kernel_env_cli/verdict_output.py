@@ -41,7 +41,9 @@ def as_json_line(submission: Submission, result: Verdict | str) -> str:
     if isinstance(result, str):
         # Null and not false, so that no one counts a fault as a wrong kernel.
         return json.dumps(fields | {"stage": None, "correct": None, "feedback": result, "error": result})
-    details = MessageToDict(result, preserving_proto_field_name=True, always_print_fields_with_no_presence=True)
+    details = MessageToDict(
+        result, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
+    )
     details["stage"] = stage_name(result.stage)
     for trial in details["trials"]:
         trial["kind"] = str(trial["kind"]).removeprefix("INPUT_KIND_").lower()
