@@ -1,0 +1,1 @@
+"""Makes kernel tasks from a seed, by composing operators. Needs no torch."""

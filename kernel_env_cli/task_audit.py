@@ -1,0 +1,172 @@
+"""Asks an evaluator about many tasks at once, and shows its answers."""
+
+import asyncio
+import json
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+
+from grpc import StatusCode
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+from rich.text import Text
+
+from env_service.kernel_tasks.catalog import TaskEntry
+from kernel_env.errors import StatusError
+from kernel_env.evaluator import Evaluator
+from kernel_env.evaluator_client import AsyncEvaluatorClient
+from kernel_env.v1.evaluator_pb2 import BACKEND_INTERPRETER, BACKEND_MOCK, DescribeTaskRequest
+from kernel_env.v1.task_pb2 import Flaw, TaskDescription, TensorSpec
+from kernel_env_cli.failures import EXIT_ERROR
+
+_RETRY_DELAYS_S = (0.5, 2.0)
+_GOOD = ("fit", "recorded")
+_CAVEATS = {
+    BACKEND_INTERPRETER: "There is no GPU, so nothing is timed and tasks run at their INTERPRETER_SIZES.",
+    BACKEND_MOCK: "The mock evaluator runs nothing, so it finds nothing.",
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A line of `--json`."""
+
+    id: str
+    level: int | None
+    # fit, flawed, recorded, not_runnable, broken; or failed, which is the evaluator's fault.
+    status: str
+    # Why it is not runnable, is broken or failed.
+    reason: str
+    elapsed_s: float
+    findings: list[dict[str, str]] = field(default_factory=list)
+    reference_ms: float | None = None
+    native_ms: float | None = None
+    inputs: list[dict[str, object]] = field(default_factory=list)
+    weights: list[dict[str, object]] = field(default_factory=list)
+    outputs: list[dict[str, object]] = field(default_factory=list)
+
+
+def run_audit(address: str, entries: Sequence[TaskEntry], *, as_json: bool, record_only: bool) -> int:
+    """Gives the command's exit status."""
+    outcomes: dict[str, Outcome] = {}
+    console = Console(stderr=True)
+    progress = Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=console,
+        transient=True,
+        # Rich would send the JSON lines to its own console, which is stderr.
+        redirect_stdout=False,
+        disable=not console.is_terminal or (as_json and sys.stdout.isatty()),
+    )
+    bar = progress.add_task("auditing", total=len(entries))
+
+    def finished(outcome: Outcome) -> None:
+        outcomes[outcome.id] = outcome
+        progress.advance(bar)
+        if as_json:
+            print(json.dumps(asdict(outcome)), flush=True)
+
+    try:
+        with progress:
+            asyncio.run(_audit_all(address, entries, record_only, finished))
+    finally:
+        if not as_json:
+            _print_table([outcomes[entry.id] for entry in entries if entry.id in outcomes])
+    counts = Counter(outcome.status for outcome in outcomes.values())
+    tally = ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in counts.most_common())
+    print(f"{len(outcomes)} audited: {tally}", file=sys.stderr if as_json else sys.stdout)
+    return EXIT_ERROR if counts["failed"] else int(any(status not in _GOOD for status in counts))
+
+
+async def _audit_all(
+    address: str, entries: Sequence[TaskEntry], record_only: bool, finished: Callable[[Outcome], None]
+) -> None:
+    async with AsyncEvaluatorClient(address) as evaluator:
+        capabilities = await evaluator.capabilities()
+        if caveat := _CAVEATS.get(capabilities.backend):
+            print(caveat, file=sys.stderr)
+        waiting = iter(entries)
+
+        async def work() -> None:
+            for entry in waiting:
+                finished(await _audit_one(evaluator, entry, record_only))
+
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(min(len(entries), max(1, capabilities.concurrency))):
+                workers.create_task(work())
+
+
+async def _audit_one(evaluator: Evaluator, entry: TaskEntry, record_only: bool) -> Outcome:
+    start = time.monotonic()
+    try:
+        request = DescribeTaskRequest(task=entry.task(), skip_audit=record_only)
+        description = await _describe(evaluator, request)
+    except StatusError as error:
+        broken = error.code == StatusCode.FAILED_PRECONDITION
+        if not broken:
+            # Raises if the evaluator is gone, which ends the run instead of failing every other task.
+            await evaluator.capabilities()
+        status, reason = ("broken", error.message) if broken else ("failed", str(error))
+        return Outcome(entry.id, entry.level, status, reason, round(time.monotonic() - start, 3))
+    audit = description.audit
+    return Outcome(
+        entry.id,
+        entry.level,
+        _status(description),
+        description.reason,
+        round(time.monotonic() - start, 3),
+        findings=[
+            {"flaw": Flaw.Name(finding.flaw).removeprefix("FLAW_").lower(), "detail": finding.detail}
+            for finding in audit.findings
+        ],
+        reference_ms=audit.reference_ms if audit.HasField("reference_ms") else None,
+        native_ms=audit.native_ms if audit.HasField("native_ms") else None,
+        inputs=_tensors(description.inputs),
+        weights=_tensors(description.weights),
+        outputs=_tensors(description.outputs),
+    )
+
+
+async def _describe(evaluator: Evaluator, request: DescribeTaskRequest) -> TaskDescription:
+    for delay_s in _RETRY_DELAYS_S:
+        try:
+            return await evaluator.describe_task(request)
+        except StatusError as error:
+            if not error.retryable:
+                raise
+        await asyncio.sleep(delay_s)
+    return await evaluator.describe_task(request)
+
+
+def _status(description: TaskDescription) -> str:
+    if not description.runnable:
+        return "not_runnable"
+    if not description.HasField("audit"):
+        return "recorded"
+    return "flawed" if description.audit.findings else "fit"
+
+
+def _tensors(specs: Iterable[TensorSpec]) -> list[dict[str, object]]:
+    return [{"name": spec.name, "dtype": spec.dtype, "shape": list(spec.shape)} for spec in specs]
+
+
+def _print_table(outcomes: Iterable[Outcome]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for title in ("task", "finding", "detail"):
+        table.add_column(title, overflow="fold")
+    for outcome in outcomes:
+        rows = [(finding["flaw"], finding["detail"]) for finding in outcome.findings]
+        if not rows and outcome.status not in _GOOD:
+            rows = [(outcome.status, outcome.reason)]
+        for finding, detail in rows:
+            # A task's own error message must not reach the terminal as markup or escape codes.
+            plain = "".join(char if char.isprintable() else " " for char in detail)
+            table.add_row(Text(outcome.id), finding.replace("_", " "), Text(plain))
+    if table.row_count:
+        console = Console()
+        console.width = console.width if console.is_terminal else 200
+        console.print(table)
