@@ -23,6 +23,7 @@ Levels = Annotated[list[int] | None, Option("--level", help="Only this level. Ma
 Match = Annotated[
     str, Option("--match", metavar="TEXT", help="Only ids that contain this text, in any letter case.")
 ]
+Splits = Annotated[str, Option("--split", metavar="train|eval", help="Only this split.")]
 Sample = Annotated[int | None, Option("--sample", min=1, help="Only this many, drawn at random.")]
 Seed = Annotated[int, Option("--seed", help="The same seed gives the same tasks.")]
 Json = Annotated[bool, Option("--json", help="One JSON object a line.")]
@@ -33,6 +34,7 @@ def list_tasks(
     context: typer.Context,
     tasks: Tasks = None,
     level: Levels = None,
+    split: Splits = "",
     match: Match = "",
     sample: Sample = None,
     seed: Seed = 0,
@@ -46,14 +48,14 @@ def list_tasks(
         if any(context.params.values()):
             raise typer.BadParameter(f"put options after {context.invoked_subcommand!r}")
         return
-    entries = _select(list(_load(tasks or [])), level, match, sample, seed)
+    entries = _select(list(_load(tasks or [])), level, split, match, sample, seed)
     if as_json or source:
         _print_json(entries, source)
         return
     width = max(len(entry.id) for entry in entries)
-    print(f"{'id':{width}}  level")
+    print(f"{'id':{width}}  level  split")
     for entry in entries:
-        print(f"{entry.id:{width}}  {'-' if entry.level is None else entry.level}")
+        print(f"{entry.id:{width}}  {'-' if entry.level is None else entry.level:<5}  {_split(entry)}")
 
 
 @app.command()
@@ -75,6 +77,7 @@ def audit(
     services: ServiceOptions,
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="[default: all]")] = None,
     level: Levels = None,
+    split: Splits = "",
     match: Match = "",
     sample: Sample = None,
     seed: Seed = 0,
@@ -91,7 +94,7 @@ def audit(
 
     catalog = _load(services.task_paths)
     named = [catalog.entry(task_id) for task_id in dict.fromkeys(ids or catalog.ids)]
-    entries = _select(named, level, match, sample, seed)
+    entries = _select(named, level, split, match, sample, seed)
     with evaluator_address(services) as address:
         status = run_audit(address, entries, as_json=as_json, record_only=record_only)
     raise typer.Exit(status)
@@ -127,18 +130,33 @@ def _load(paths: Sequence[Path]) -> "Catalog":
 
 
 def _select(
-    entries: list["TaskEntry"], levels: list[int] | None, match: str, sample: int | None, seed: int
+    entries: list["TaskEntry"],
+    levels: list[int] | None,
+    split: str,
+    match: str,
+    sample: int | None,
+    seed: int,
 ) -> list["TaskEntry"]:
+    if split.lower() not in ("", "train", "eval"):
+        raise ValueError(f"--split takes train or eval, not {split!r}")
     kept = [
         entry
         for entry in entries
-        if (not levels or entry.level in levels) and match.lower() in entry.id.lower()
+        if (not levels or entry.level in levels)
+        and match.lower() in entry.id.lower()
+        and (not split or _split(entry) == split.lower())
     ]
     if not kept:
-        raise ValueError(f"--level and --match leave none of the {len(entries)} tasks")
+        raise ValueError(f"the filters leave none of the {len(entries)} tasks")
     if sample is None or sample >= len(kept):
         return kept
     return [kept[index] for index in sorted(random.Random(seed).sample(range(len(kept)), sample))]
+
+
+def _split(entry: "TaskEntry") -> str:
+    from env_service.task_index import SPLIT_EVAL, split_of
+
+    return "eval" if split_of(entry.id) == SPLIT_EVAL else "train"
 
 
 def _print_json(entries: list["TaskEntry"], with_source: bool) -> None:
@@ -150,4 +168,4 @@ def _print_json(entries: list["TaskEntry"], with_source: bool) -> None:
         except StatusError as error:
             print(error.message, file=sys.stderr)
         else:
-            print(json.dumps({"id": entry.id, "level": entry.level, **last}))
+            print(json.dumps({"id": entry.id, "level": entry.level, "split": _split(entry), **last}))

@@ -37,7 +37,7 @@ class TaskEntry:
             size = len(source.encode())
         except OSError as error:
             raise self._broken(error.strerror or "it can't be read") from error
-        except (SyntaxError, UnicodeError) as error:
+        except (SyntaxError, UnicodeError, LookupError) as error:
             raise self._broken(f"it is not UTF-8 text ({error})") from error
         if size > MAX_CODE_BYTES:
             raise self._broken(f"it is over {MAX_CODE_BYTES // 1024} KiB")

@@ -45,10 +45,11 @@ def get_init_inputs(by_keyword=get_init_inputs):
 def read_table(path: Path) -> Iterator[TaskEntry | Skipped]:
     """A bad row costs only itself, and a row that repeats an earlier one's id and source is dropped."""
     rows = _parquet_rows(path) if path.suffix.lower() == ".parquet" else _json_rows(path)
-    sources: dict[str, str] = {}
+    ids: set[str] = set()
+    seen: set[tuple[str, str]] = set()
     try:
-        for number, row in rows:
-            origin = f"{path}:{number}"
+        for number, (line, row) in enumerate(rows, 1):
+            origin = f"{path}:{line}"
             if isinstance(row, str):
                 yield Skipped(origin, row)
                 continue
@@ -58,11 +59,12 @@ def read_table(path: Path) -> Iterator[TaskEntry | Skipped]:
                 yield Skipped(origin, f"no task with `get_inputs` in any of {', '.join(SOURCE_COLUMNS)}")
                 continue
             task_id, level = _id_and_level(cells, path.stem, number)
-            if sources.get(task_id) == source:
+            if (task_id, source) in seen:
                 continue
-            if task_id in sources:
+            seen.add((task_id, source))
+            if task_id in ids:
                 task_id = f"{task_id}~{number}"
-            sources[task_id] = source
+            ids.add(task_id)
             yield TaskEntry(task_id, level, origin, source.__str__)
     except (OSError, ValueError) as error:
         yield Skipped(str(path), str(error))
