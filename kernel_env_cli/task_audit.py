@@ -10,7 +10,6 @@ from dataclasses import asdict, dataclass, field
 
 from grpc import StatusCode
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
@@ -21,6 +20,7 @@ from kernel_env.evaluator_client import AsyncEvaluatorClient
 from kernel_env.v1.evaluator_pb2 import BACKEND_INTERPRETER, BACKEND_MOCK, DescribeTaskRequest
 from kernel_env.v1.task_pb2 import Flaw, TaskDescription, TensorSpec
 from kernel_env_cli.failures import EXIT_ERROR
+from kernel_env_cli.progress import progress_bar
 
 _RETRY_DELAYS_S = (0.5, 2.0)
 _GOOD = ("fit", "recorded")
@@ -52,26 +52,15 @@ class Outcome:
 def run_audit(address: str, entries: Sequence[TaskEntry], *, as_json: bool, record_only: bool) -> int:
     """Gives the command's exit status."""
     outcomes: dict[str, Outcome] = {}
-    console = Console(stderr=True)
-    progress = Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=console,
-        transient=True,
-        # Rich would send the JSON lines to its own console, which is stderr.
-        redirect_stdout=False,
-        disable=not console.is_terminal or (as_json and sys.stdout.isatty()),
-    )
-    bar = progress.add_task("auditing", total=len(entries))
 
     def finished(outcome: Outcome) -> None:
         outcomes[outcome.id] = outcome
-        progress.advance(bar)
+        advance()
         if as_json:
             print(json.dumps(asdict(outcome)), flush=True)
 
     try:
-        with progress:
+        with progress_bar("Auditing", len(entries)) as advance:
             asyncio.run(_audit_all(address, entries, record_only, finished))
     finally:
         if not as_json:
