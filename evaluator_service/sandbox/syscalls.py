@@ -25,7 +25,7 @@ _ALWAYS = """
     brk mmap munmap mremap mprotect futex poll ppoll select pselect6 pause nanosleep clock_nanosleep
     rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall exit exit_group
     clock_gettime clock_getres gettimeofday time times getrusage getrlimit getrandom uname sysinfo
-    getpid gettid getppid getuid geteuid getgid getegid getcpu sched_getaffinity
+    getpid gettid getppid getuid geteuid getgid getegid getcpu sched_getaffinity getpriority
 """
 _TO_RUN_PROGRAMS = """
     clone fork vfork execve wait4 waitid pipe pipe2 arch_prctl set_tid_address set_robust_list rseq
@@ -36,7 +36,7 @@ _FOR_THE_GPU = """
     memfd_create eventfd eventfd2 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2
     timerfd_create timerfd_settime timerfd_gettime timer_create timer_settime timer_delete setitimer alarm
     mlock mlock2 munlock mlockall munlockall msync mincore membarrier mbind get_mempolicy set_mempolicy
-    move_pages getpriority setpriority sched_setaffinity sched_getparam sched_setparam sched_getscheduler
+    move_pages sched_setaffinity sched_getparam sched_setparam sched_getscheduler
     sched_setscheduler sched_getattr sched_get_priority_max sched_get_priority_min getpgid getsid
     rt_sigtimedwait rt_sigsuspend rt_sigpending get_robust_list pidfd_open getxattr lgetxattr fgetxattr
     listxattr llistxattr flistxattr link linkat symlink symlinkat
@@ -87,6 +87,7 @@ class SyscallFilter:
         self._add(ERRNO(errno.ENOSYS), "clone3 openat2 fchmodat2")  # libc falls back to the older calls.
         self._add(ALLOW, "tgkill", Arg(0, EQ, _OWN_PID), Arg(2, EQ, signal.SIGABRT))
         self._add(ALLOW, "prlimit64", Arg(0, EQ, 0), Arg(2, EQ, 0))
+        self._add(ALLOW, "setpriority", Arg(0, EQ, os.PRIO_PROCESS), Arg(1, EQ, 0))
         for name, flags in (("open", 1), ("openat", 2)):
             # Before Linux 6.2, Landlock lets a file that is opened only for reading be truncated.
             self._add(ALLOW, name, Arg(flags, MASKED_EQ, os.O_TRUNC, 0))

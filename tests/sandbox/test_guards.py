@@ -128,10 +128,11 @@ def test_no_listener_can_be_reached(installation, role, family, kind):
     "attempt",
     [
         "os.kill(pid, 15)",
+        "os.setpriority(os.PRIO_PROCESS, pid, 19)",
         "import resource; resource.prlimit(pid, resource.RLIMIT_NOFILE, (1, 1))",
         LIBC + "if libc.ptrace(0x4206, pid, 0, 0): raise OSError(ctypes.get_errno(), 'PTRACE_SEIZE')",
     ],
-    ids=["signal", "limit", "trace"],
+    ids=["signal", "priority", "limit", "trace"],
 )
 def test_another_process_of_the_same_user_is_out_of_reach(installation, role, attempt):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, cwd="/", **installation.as_user) as bystander:
@@ -152,7 +153,7 @@ def test_another_process_of_the_same_user_is_out_of_reach(installation, role, at
         LIBC + "assert libc.sigqueue(os.getpid(), 9, 0) == 0",
         LIBC + "assert libc.prctl(1, 0, 0, 0, 0) == 0",
         "os.setsid()",
-        "os.nice(1)",
+        "os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))",
         "os.fork()",
         "import threading; threading.Thread(target=print).start()",
         "os.memfd_create('uncounted')",
@@ -164,6 +165,11 @@ def test_another_process_of_the_same_user_is_out_of_reach(installation, role, at
 def test_a_recorder_cannot_kill_itself_multiply_or_pass_its_limits(installation, attempt):
     result = installation.run(attempt)
     assert (result.ending, result.detail) == ("DIED", "exited with status 1 without a result")
+
+
+@every_role
+def test_a_child_may_lower_its_own_priority(installation, role):
+    assert installation.run("reply = os.nice(40)", role).reply == "19"
 
 
 def test_only_a_compiler_may_run_a_packages_program(installation):
