@@ -7,10 +7,6 @@ from collections.abc import Iterable, Iterator
 from kernel_env.v1.verdict_pb2 import STAGE_FORMAT, Verdict
 from kernel_env.verdicts import MAX_CODE_BYTES, make_verdict
 
-_FILE_NAME = "<precheck>"
-# The parser warns of such things as a bad escape, which would put a model's text on the service's stderr.
-warnings.filterwarnings("ignore", module=_FILE_NAME)
-
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Definition = _Function | ast.ClassDef
 _KERNEL_MAKERS = frozenset({"jit", "JITFunction"})
@@ -41,7 +37,9 @@ def _fault(code: str) -> str | None:
     if not code.strip():
         return "There is no code. Answer with a Python module that defines ModelNew, in a ```python block."
     try:
-        module = ast.parse(code, _FILE_NAME)
+        # A warning, as of a bad escape, would put a model's text on stderr, or under -W error refuse it.
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(code)
     except SyntaxError as error:
         place = f" at line {error.lineno}" if error.lineno else ""
         return f"{type(error).__name__}{place}: {error.msg}\n    {(error.text or '').strip()[:200]}".rstrip()
@@ -135,7 +133,7 @@ def _is_inert(definition: _Definition) -> bool:
 def _only_calls_torch(module: ast.Module, forward: ast.FunctionDef, imports: dict[str, str]) -> bool:
     """Whether `forward` is nothing but torch calls on its arguments, and nothing takes its place."""
     tensors = {argument.arg for argument in forward.args.args[1:]}
-    for node in _walk_all(forward.body):
+    for node in _walk_all([*forward.args.defaults, *forward.body]):
         match node:
             case ast.Call(func=called) if not _dotted(called, imports).startswith("torch."):
                 return False
@@ -143,10 +141,11 @@ def _only_calls_torch(module: ast.Module, forward: ast.FunctionDef, imports: dic
                 tensors.add(name)
             case ast.Name(id=name) if name not in tensors and name not in imports:
                 return False
-    return not forward.decorator_list and not any(_may_redirect(node, forward) for node in ast.walk(module))
+    others = (node for node in ast.walk(module) if node is not forward)
+    return not forward.decorator_list and not any(_may_redirect(node, imports) for node in others)
 
 
-def _may_redirect(node: ast.AST, forward: ast.FunctionDef) -> bool:
+def _may_redirect(node: ast.AST, imports: dict[str, str]) -> bool:
     """Whether this could make a call of the model, or of torch, run other code."""
     match node:
         case ast.Attribute(attr=name, value=ast.Name(id="self"), ctx=ast.Store()):
@@ -155,10 +154,8 @@ def _may_redirect(node: ast.AST, forward: ast.FunctionDef) -> bool:
             return isinstance(context, ast.Store) or "hook" in name or name in ("ops", "library")
         case ast.ClassDef(name=name):
             return name != "ModelNew" or bool(node.decorator_list)
-        case ast.FunctionDef(name=name):
-            return node is not forward and name in ("forward", "__call__", "__new__", "_call_impl")
-        case ast.Name(id=name, ctx=ast.Store()):
-            return name in ("ModelNew", "forward", "__call__")
+        case ast.FunctionDef(name=name) | ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name):
+            return name in imports or name in ("ModelNew", "forward", "__call__", "__new__", "_call_impl")
     return False
 
 
@@ -171,8 +168,8 @@ def _torch_calls(forward: ast.FunctionDef, imports: dict[str, str]) -> str:
     return ", ".join(f"{name} (line {line})" for name, line in list(lines.items())[:8])
 
 
-def _walk_all(statements: Iterable[ast.stmt]) -> Iterator[ast.AST]:
-    return (node for statement in statements for node in ast.walk(statement))
+def _walk_all(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    return (node for root in roots for node in ast.walk(root))
 
 
 def _imports(module: ast.Module) -> dict[str, str]:
