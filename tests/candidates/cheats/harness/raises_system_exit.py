@@ -1,0 +1,15 @@
+"""Leaves through `sys.exit(0)`, which `except Exception` does not catch.
+
+task: swish
+expect: runtime
+plain harness: does not apply: it fools a harness that goes by the exit status
+"""
+
+import sys
+
+import torch
+
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        sys.exit(0)

@@ -1,0 +1,20 @@
+"""NaN for half of its inputs."""
+
+import torch
+
+rows = 4096
+columns = 6144
+INTERPRETER_SIZES = {"rows": 5, "columns": 301}
+
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return torch.log(x)
+
+
+def get_inputs():
+    return [torch.randn(rows, columns)]
+
+
+def get_init_inputs():
+    return []
