@@ -13,6 +13,7 @@ _ACTION = re.compile(
     rf"(?:((?i:{_VERBS}))\*{{0,2}} ?:(?:\*\*)?|({_VERBS})\b)",
     re.MULTILINE,
 )
+_INLINE_ACTION = re.compile(rf"\b({_VERBS}):(?:\*\*)?")
 _BARE_ACTION = re.compile(rf"({_VERBS})[ \t]+(.+)", re.IGNORECASE)
 _FENCED = re.compile(r"```(?:\w*\n|sql )?(.*?)(?:```|\Z)", re.DOTALL)
 _END_OF_TABLE = re.compile(r"\n")
@@ -25,7 +26,7 @@ _ENDS = {"describe": _END_OF_TABLE, "sample": _END_OF_TABLE, "query": _END_OF_QU
 def read_action(reply: Reply) -> SqlAction:
     """The first action, if any. What follows it was written without seeing its result."""
     text = strip_thinking(reply.text).replace("\r\n", "\n").lstrip("\ufeff \t\n")
-    if first := _ACTION.search(text):
+    if first := _ACTION.search(text) or _INLINE_ACTION.search(text):
         following = _ACTION.search(text, first.end())
         verb = (first[1] or first[2]).lower()
         rest = text[first.end() : following.start() if following else None].lstrip()

@@ -14,6 +14,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 
 from env_service.sql.runner import Rows
 from env_service.sql.worker import Cell
@@ -24,9 +25,12 @@ _MAX_REORDERED_COLUMNS = 4
 
 _NUMBER = re.compile(r"([-+]?)[$€£]?((?:\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d+)?(?:e[-+]?\d{1,3})?) ?%?")
 _BULLET = re.compile(r"^[ \t]*(?:[-*•]|\d{1,3}[.)])[ \t]+", re.MULTILINE)
-_SEPARATORS = [re.compile(marks) for marks in (r"\n", r"[\n|]", r"[\n|;]", r"[\n|;]|, ", r"[\n|;,]")]
-_LAST_AND = re.compile(r",? and (?!.* and )")
-_WRAPPING = " \"'`*“”\N{LEFT SINGLE QUOTATION MARK}\N{RIGHT SINGLE QUOTATION MARK}"
+_SEPARATORS = [
+    re.compile(marks) for marks in (r"\n", r"[\n|]", r"[\n|;]", r"[\n|;]|, ", r"[\n|;,]", r"[\n|;,]|: ")
+]
+_WRAPPING = " \"'`*"
+# Curly quotes and the minus sign.
+_TYPESET = str.maketrans("\u2018\u2019\u201c\u201d\u2212", "''\"\"-")
 
 # A value in the form in which it is compared. Only a float has a tolerance.
 Value = str | Decimal | float
@@ -36,21 +40,25 @@ def is_right(answer: str, gold: Rows) -> bool:
     if len(answer) > MAX_ANSWER_CHARS:
         return False
     count = len(gold) * len(gold[0])
-    readings = {tuple(cells) for cells in _readings(answer.strip()) if len(cells) == count}
-    return any(_matches(cells, gold) for cells in readings)
+    with_commas = {cell for row in gold for cell in row if isinstance(cell, str) and "," in cell}
+    readings = set(map(tuple, _readings(answer.strip())))
+    if with_commas:
+        readings |= {_rejoin(cells, with_commas) for cells in readings}
+    return any(_matches(cells, gold) for cells in readings if len(cells) == count)
 
 
 def _readings(answer: str) -> Iterator[list[str]]:
     """The answer as a flat list of values, row after row."""
     yield [answer]
-    for parse in (json.loads, ast.literal_eval):
+    for parse in (partial(json.loads, parse_float=str), ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            if isinstance(parsed := parse(answer), list | tuple):
+            if isinstance(parsed := parse(answer), list | tuple | dict):
                 yield list(_flatten(parsed))
-            break
+                break
     bare = answer.removesuffix(".").removeprefix("[").removesuffix("]")
     unbracketed = re.sub(r"[][()]", "", answer)
-    for text in {answer, bare, unbracketed, _BULLET.sub("", answer), _LAST_AND.sub(", ", answer, count=1)}:
+    before_and, _, last = answer.rpartition(" and ")
+    for text in {answer, bare, unbracketed, _BULLET.sub("", answer), f"{before_and}, {last}"}:
         for separator in _SEPARATORS:
             yield [cell for cell in separator.split(text) if cell.strip()]
         with suppress(csv.Error):
@@ -58,11 +66,23 @@ def _readings(answer: str) -> Iterator[list[str]]:
 
 
 def _flatten(parsed: object) -> Iterator[str]:
-    if isinstance(parsed, list | tuple):
-        for item in parsed:
+    if isinstance(parsed, list | tuple | dict):
+        for item in parsed.items() if isinstance(parsed, dict) else parsed:
             yield from _flatten(item)
     else:
         yield str(parsed)
+
+
+def _rejoin(cells: Sequence[str], with_commas: set[str]) -> tuple[str, ...]:
+    """Mends gold values, such as "Paris, Texas", that a plain comma list has split in two."""
+    wholes = {tuple(_value(piece, str) for piece in whole.split(",")): whole for whole in with_commas}
+    mended: list[str] = []
+    for cell in cells:
+        if mended and (whole := wholes.get((_value(mended[-1], str), _value(cell, str)))):
+            mended[-1] = whole
+        else:
+            mended.append(cell)
+    return tuple(mended)
 
 
 def _matches(cells: Sequence[str], gold: Rows) -> bool:
@@ -99,8 +119,8 @@ def _column_orders(kinds: Sequence[type[Value]]) -> Iterator[Sequence[int]]:
 
 
 def _value(cell: Cell, kind: type[Value]) -> Value:
-    text = " ".join(unicodedata.normalize("NFC", str(cell)).casefold().split())
-    text = text.strip(_WRAPPING).removesuffix(".").strip(_WRAPPING).replace("\N{MINUS SIGN}", "-")
+    text = " ".join(unicodedata.normalize("NFC", str(cell)).translate(_TYPESET).casefold().split())
+    text = text.strip(_WRAPPING).removesuffix(".").strip(_WRAPPING) or text
     if kind is not str and (number := _NUMBER.fullmatch(text)):
         return kind(number[1] + number[2].replace(",", ""))
     return "null" if text == "none" else text

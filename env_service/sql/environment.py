@@ -14,7 +14,7 @@ from env_service.sql.actions import read_action
 from env_service.sql.answers import is_right
 from env_service.sql.databases import Databases, Shown
 from env_service.sql.gold import BrokenQuestion, gold_rows
-from env_service.sql.questions import Question, load_questions, question_files
+from env_service.sql.questions import Question, holds_questions, load_questions
 from env_service.sql.rewards import SqlResult
 from env_service.sql.runner import MAX_QUERY_CHARS, QueryRunner, Rows
 from kernel_env.errors import StatusError
@@ -44,7 +44,7 @@ class SqlEnvironment(Environment[SqlState, SqlAction]):
 
     @classmethod
     def claims(cls, path: Path) -> bool:
-        return bool(question_files(path))
+        return holds_questions(path)
 
     def tasks(self) -> Iterator[TaskEntry]:
         return (TaskEntry(question.id, question.difficulty) for question in self._questions.values())

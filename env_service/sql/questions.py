@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -33,7 +34,16 @@ class Question:
     difficulty: str
 
 
-def question_files(path: Path) -> list[Path]:
+def holds_questions(path: Path) -> bool:
+    """Whether a question file is there, by its content: other tasks may come in a `train.json` too."""
+    for file in _question_files(path):
+        with suppress(OSError), file.open("rb") as start:
+            if re.search(rb'"(db_id|database_name)"', start.read(65_536)):
+                return True
+    return False
+
+
+def _question_files(path: Path) -> list[Path]:
     if path.is_dir():
         return sorted(file for file in path.iterdir() if _QUESTION_FILES.fullmatch(file.name))
     return [path] if path.suffix.lower() == ".json" else []
@@ -43,12 +53,13 @@ def load_questions(paths: Sequence[Path]) -> dict[str, Question]:
     """Raises ValueError, naming the file and the question, for what it can't use."""
     questions: dict[str, Question] = {}
     for path in paths or [SHIPPED]:
-        found = [question for file in question_files(path) for question in _read_file(file)]
+        found = [question for file in _question_files(path) for question in _read_file(file)]
         if not found:
             raise ValueError(f"{path} has no SQL questions: expected questions.json, or Spider's files")
         for question in found:
             # Spider asks a few questions twice.
-            questions.setdefault(question.id, question)
+            if questions.setdefault(question.id, question).question_text != question.question_text:
+                raise ValueError(f"{path}: two questions have the id {question.id}")
     return questions
 
 

@@ -46,6 +46,7 @@ def _connect(file: str) -> sqlite3.Connection:
     path = Path(file)
     is_script = path.suffix.lower() == ".sql"
     target = ":memory:" if is_script else f"{path.as_uri()}?mode=ro"
+    # No statement is cached, or the sqlite_stmt table would show the gold SQL.
     connection = sqlite3.connect(target, uri=True, isolation_level=None, cached_statements=0)
     connection.text_factory = lambda raw: raw.decode(errors="replace")
     connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)

@@ -1,0 +1,157 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from env_service.sql.actions import read_action
+from env_service.sql.answers import is_right
+from env_service.sql.rewards import progress
+from kernel_env.v1.env_pb2 import Reply
+from kernel_env.v1.sql_pb2 import SqlAction
+
+quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+
+# From a task to answers that are right, and answers that are wrong.
+ANSWERS = {
+    "roastery/05": (
+        ["1347", "1347.0", "1,347", '"1347"', "**1347**", "1347.", "[1347]", "`1347`", "1.347e3"],
+        ["1348", "1347.4", "13,47", "-1347", "1347, 1348", "1347 or 1348", "1346\n1347", "nan", "1e999", ""],
+    ),
+    "roastery/03": (["22.8125", "22.81", "23", "22.6", "$22.81"], ["23.1", "22.5", "inf", "1e999", "22-23"]),
+    "railway/16": (["64.3%", "64.29"], ["0.643"]),
+    "railway/05": (["0108", "'0108'"], ["108", "108.0"]),
+    "birds/02": (
+        ["Cetti's Warbler", "CETTI'S  WARBLER.", '"cetti\'s warbler"', "Cetti\u2019s Warbler"],
+        ["Warbler", "Cetti's Warbler, Dunlin", "not Cetti's Warbler", "%", ".*"],
+    ),
+    "birds/03": (
+        [
+            '["Reed Fen", "Mill Pond, East", "North Lagoon"]',
+            "['reed fen', 'Mill Pond, East', 'North Lagoon']",
+            'Reed Fen, "Mill Pond, East", North Lagoon',
+            "Reed Fen, Mill Pond, East, North Lagoon",
+            "- Reed Fen\n- Mill Pond, East\n- North Lagoon",
+            "Reed Fen; Mill Pond, East; North Lagoon",
+        ],
+        ["Reed Fen, North Lagoon", "Reed Fen, Mill Pond, North Lagoon, Salt Flats"],
+    ),
+    "cluster/07": (
+        ["garnet, atlas, delta", "Garnet,Atlas,Delta", "atlas, delta and garnet.", "[atlas, delta, garnet]"],
+        ["atlas, delta", "atlas, atlas, delta", "atlas, beacon, comet, delta, ember, fjord, garnet"],
+    ),
+    "cluster/16": (["106,109,115,139,142,148,154", "154, 148, 142, 139, 115, 109, 106.0"], ["106, 109"]),
+    "cluster/10": (
+        [
+            '[["B", 9], ["A", 22], ["C", 26]]',
+            '{"A": 22, "B": 9, "C": 26}',
+            "A | 22\nB | 9\nC | 26",
+            "(22, A), (9, B), (26, C)",
+            "A: 22, B: 9, C: 26",
+        ],
+        ["A, 9, B, 22, C, 26", "A, B, C", "A, 22, B, 9"],
+    ),
+}
+
+
+@pytest.mark.parametrize("task", ANSWERS)
+def test_answers_are_judged_as_models_type_them(play, task):
+    right, wrong = ANSWERS[task]
+    assert [a for a in right + wrong if play(f"ANSWER: {a}", task=task)[0].correct] == right
+
+
+@pytest.mark.parametrize(
+    ("answer", "gold", "right"),
+    [
+        ("1,234, 5,678", [[5678], [1234]], True),
+        ("9007199254740993", [[9007199254740992]], False),
+        ("0", [[0.0]], True),
+        ("101", [[100.0]], True),
+        ("101.1", [[100.0]], False),
+        ("1, 9", [[9, 1]], False),
+        ("a, b", [["a"], ["a"], ["b"]], False),
+        ('["a", null]', [["a"], [None]], True),
+        ("[1.10, 2]", [["1.10"], ["2"]], True),
+        ("Cafe\u0301", [["CAFÉ"]], True),
+        ("", [["*"]], False),
+        pytest.param("[" * 9000 + "]" * 9000, [[1]], False, id="deep"),
+        pytest.param("-" * 19_000 + "1", [[1]], False, id="signs"),
+        pytest.param("[0x" + "f" * 9000 + "]", [[1]], False, id="hex"),
+        pytest.param("9" * 19_000, [[1.0]], False, id="huge"),
+    ],
+)
+def test_edge_cases_of_judging(answer, gold, right):
+    assert is_right(answer, gold) is right
+
+
+def test_several_answers_in_a_reply_are_one_guess(play):
+    assert not play("ANSWER: 35\nANSWER: 36\nANSWER: 37")[0].correct
+
+
+@pytest.mark.parametrize(
+    ("text", "action"),
+    [
+        ("QUERY: SELECT 1", {"query": "SELECT 1"}),
+        ("QUERY SELECT 1", {"query": "SELECT 1"}),
+        ("ANSWER: 42", {"answer": "42"}),
+        ("answer 42", {"answer": "42"}),
+        ("\ufeff\r\nquery: SELECT 1\r\nFROM t\r\n", {"query": "SELECT 1\nFROM t"}),
+        ("<think>ANSWER: 1</think>ANSWER: 2", {"answer": "2"}),
+        ("Sample rows would help.\n**SAMPLE:** `t`\nThen I will query.", {"sample": "t"}),
+        ("Action: DESCRIBE t", {"describe": "t"}),
+        ("Let me look. DESCRIBE: t", {"describe": "t"}),
+        ("Final answer: 42\n\nBecause of the count.", {"answer": "42"}),
+        ("QUERY:\n```sql\nSELECT 1\n\nFROM t\n```\nThat counts.", {"query": "SELECT 1\n\nFROM t"}),
+        ("```\nQUERY: SELECT `a` FROM `t`\n```", {"query": "SELECT `a` FROM `t`"}),
+        ("`QUERY: SELECT 1`", {"query": "SELECT 1"}),
+        ("QUERY: SELECT 1\n\nFROM t\n\nThis gives one.", {"query": "SELECT 1\n\nFROM t"}),
+        ("QUERY: SELECT 1\nANSWER: 1", {"query": "SELECT 1"}),
+        ("QUERY: SELECT x AS\nanswer FROM t", {"query": "SELECT x AS\nanswer FROM t"}),
+        ("<think>ANSWER: 42", {}),
+        ("The answer is 42", {}),
+    ],
+)
+def test_the_action_is_read_from_a_reply(text, action):
+    assert read_action(Reply(text=text)) == SqlAction(**action)
+
+
+def test_an_action_that_the_token_limit_cut_is_not_played(env):
+    seen = env.step(env.reset("roastery/01"), "ANSWER: 36", truncated=True)
+    assert (seen.done, seen.correct) == (False, False)
+    assert env.step(seen, "ANSWER: 36\n\nThat is beca", truncated=True).correct
+
+
+cells = st.sampled_from(
+    [
+        st.integers(-(2**63), 2**63),
+        st.floats(allow_nan=False, allow_infinity=False),
+        st.text(max_size=8),
+        st.none() | st.integers(0, 3),
+    ]
+)
+tables = st.lists(cells, min_size=1, max_size=3).flatmap(
+    lambda columns: st.lists(st.tuples(*columns), min_size=1, max_size=5)
+)
+
+
+@quick
+@given(tables)
+def test_the_gold_rows_are_right_in_any_order_and_one_more_is_wrong(gold):
+    assert is_right(json.dumps(gold[::-1]), gold)
+    assert not is_right(json.dumps([*gold, ["extra"] * len(gold[0])]), gold)
+
+
+@quick
+@given(tables, tables)
+def test_progress_is_from_0_to_1_and_1_at_the_gold_rows(rows, gold):
+    assert 0 <= progress(rows, gold) <= 1
+    assert progress(gold, gold) == 1
+
+
+@quick
+@given(st.lists(st.sampled_from(["QUERY", "answer", *': \n`*;x[",', "```"])))
+def test_any_reply_is_read_as_a_piece_of_itself(pieces):
+    text = "".join(pieces)
+    action = read_action(Reply(text=text))
+    assert (action.query or action.answer) in text
+    assert not is_right(text, [[1]])
