@@ -6,6 +6,7 @@ import typer
 
 from kernel_env_cli.evaluate import evaluate
 from kernel_env_cli.failures import OneLineErrors
+from kernel_env_cli.openenv import openenv
 from kernel_env_cli.serve import serve
 from kernel_env_cli.tasks import app as tasks
 
@@ -40,3 +41,4 @@ def main(
 app.command()(serve)
 app.command()(evaluate)
 app.add_typer(tasks, name="tasks")
+app.command()(openenv)
