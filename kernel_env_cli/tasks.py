@@ -12,20 +12,25 @@ import typer
 from typer import Argument, Option
 
 from kernel_env.service_options import ServiceOptions
+from kernel_env_cli.progress import progress_bar
 from kernel_env_cli.services import EVALUATOR_FLAGS, Tasks, evaluator_address, with_service_flags
 
 if TYPE_CHECKING:
     from env_service.kernel_tasks.catalog import Catalog, TaskEntry
 
+_MAX_ID_COLUMN = 80
+
 app = typer.Typer(rich_markup_mode=None)
 
-Levels = Annotated[list[int] | None, Option("--level", help="Only this level. May be repeated.")]
+Levels = Annotated[list[int] | None, Option("--level", metavar="N", help="Only this level. May be repeated.")]
 Match = Annotated[
     str, Option("--match", metavar="TEXT", help="Only ids that contain this text, in any letter case.")
 ]
 Splits = Annotated[str, Option("--split", metavar="train|eval", help="Only this split.")]
-Sample = Annotated[int | None, Option("--sample", min=1, help="Only this many, drawn at random.")]
-Seed = Annotated[int, Option("--seed", help="The same seed gives the same tasks.")]
+Sample = Annotated[
+    int | None, Option("--sample", metavar="N", min=1, help="Only this many, drawn at random.")
+]
+Seed = Annotated[int, Option("--seed", metavar="N", help="The same seed gives the same tasks.")]
 Json = Annotated[bool, Option("--json", help="One JSON object a line.")]
 
 
@@ -52,7 +57,7 @@ def list_tasks(
     if as_json or source:
         _print_json(entries, source)
         return
-    width = max(len(entry.id) for entry in entries)
+    width = min(_MAX_ID_COLUMN, max(len(entry.id) for entry in entries))
     print(f"{'id':{width}}  level  split")
     for entry in entries:
         print(f"{entry.id:{width}}  {'-' if entry.level is None else entry.level:<5}  {_split(entry)}")
@@ -103,7 +108,7 @@ def audit(
 @app.command()
 def generate(
     out: Annotated[Path, Option("--out", metavar="DIR", help="A new or empty folder, for levelN/*.py.")],
-    count: Annotated[int, Option("--count", help="How many tasks, over all levels.")] = 3000,
+    count: Annotated[int, Option("--count", metavar="N", help="How many tasks, over all levels.")] = 3000,
     level: Levels = None,
     seed: Seed = 0,
 ) -> None:
@@ -113,10 +118,12 @@ def generate(
     out = out.expanduser()
     if out.exists() and any(out.iterdir()):
         raise ValueError(f"{out} is not empty: give --out a new folder")
-    for task in compose.generate(count, seed, level or tuple(compose.PLANS)):
-        path = out / f"{task.id}.py"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(task.source, encoding="utf-8")
+    with progress_bar("Generating", count) as advance:
+        for task in compose.generate(count, seed, level or tuple(compose.PLANS)):
+            path = out / f"{task.id}.py"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(task.source, encoding="utf-8")
+            advance()
     print(f"wrote {count} tasks; use them with --tasks {shlex.quote(str(out))}")
 
 

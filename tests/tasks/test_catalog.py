@@ -126,7 +126,7 @@ def test_only_starter_tasks_have_solutions(task_id):
 def test_listing_and_generating_need_no_torch():
     script = (
         "import sys; from env_service.kernel_tasks import catalog; catalog.load_catalog();"
-        "from env_service.kernel_tasks.generator.compose import generate; generate(3);"
+        "from env_service.kernel_tasks.generator.compose import generate; list(generate(3));"
         "print(*{'torch', 'numpy', 'triton', 'pyarrow'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

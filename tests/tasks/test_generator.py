@@ -13,7 +13,7 @@ NOT_IN_KERNELBENCH = re.compile(
 
 @pytest.fixture(scope="module")
 def tasks():
-    return generate(2000)
+    return list(generate(2000))
 
 
 def build(source, *, small):
@@ -33,12 +33,12 @@ def forward_lines(source):
 
 
 def test_an_id_means_one_task_whatever_the_count_and_the_levels(tasks):
-    assert generate(30) == tasks[:30]
-    assert generate(10, levels=[2]) == tasks[1:30:3]
+    assert list(generate(30)) == tasks[:30]
+    assert list(generate(10, levels=[2])) == tasks[1:30:3]
 
 
 def test_another_seed_gives_other_tasks_under_other_ids(tasks):
-    other = generate(100, seed=1)
+    other = list(generate(100, seed=1))
     assert not {task.id for task in other} & {task.id for task in tasks}
     assert not {task.source for task in other} & {task.source for task in tasks}
 

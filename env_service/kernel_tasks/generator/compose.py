@@ -68,14 +68,14 @@ def _level3(rng: Random) -> list[Slot]:
 PLANS: dict[int, Callable[[Random], list[Slot]]] = {1: _level1, 2: _level2, 3: _level3}
 
 
-def generate(count: int, seed: int = 0, levels: Sequence[int] = tuple(PLANS)) -> list[GeneratedTask]:
+def generate(count: int, seed: int = 0, levels: Sequence[int] = tuple(PLANS)) -> Iterator[GeneratedTask]:
     """Takes from the levels in turn. An id means the same task whatever the count and the levels."""
     if not 0 < count <= MAX_COUNT:
         raise ValueError(f"the count must be from 1 to {MAX_COUNT:,}, not {count:,}")
     if not levels or not set(levels) <= set(PLANS):
         raise ValueError(f"the levels are {', '.join(map(str, PLANS))}, not {list(levels)}")
     streams = [_tasks_of_level(level, seed) for level in sorted(set(levels))]
-    return [next(stream) for stream in itertools.islice(itertools.cycle(streams), count)]
+    return (next(stream) for stream in itertools.islice(itertools.cycle(streams), count))
 
 
 def _tasks_of_level(level: int, seed: int) -> Iterator[GeneratedTask]:
