@@ -30,6 +30,7 @@ from kernel_env.v1.env_pb2 import (
     StepRequest,
 )
 
+MAX_CALL_BYTES = 1024**3
 _EPISODE_ID = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
 _Request = TypeVar("_Request", ResetRequest, StepRequest)
 
@@ -47,6 +48,7 @@ class Episodes:
         self._events = events
         self._options = options
         self._calls = 0
+        self._call_bytes = 0
         self.open = OpenEpisodes(store, options)
 
     def list_tasks(self, request: ListTasksRequest) -> ListTasksResponse:
@@ -77,11 +79,16 @@ class Episodes:
     async def _admit(
         self, play: Callable[[_Request, str], Awaitable[Observation]], request: _Request, episode_id: str
     ) -> Observation:
+        size = request.ByteSize()
         self._calls += 1
+        self._call_bytes += size
         metrics.CALLS.set(self._calls)
         try:
             if self._calls > self._options.max_calls:
                 message = f"the limit of {self._options.max_calls:,} resets and steps at once is reached"
+                raise StatusError(StatusCode.RESOURCE_EXHAUSTED, message)
+            if self._call_bytes > MAX_CALL_BYTES:
+                message = f"the limit of {MAX_CALL_BYTES:,} bytes in resets and steps at once is reached"
                 raise StatusError(StatusCode.RESOURCE_EXHAUSTED, message)
             async with self.open.hold(episode_id):
                 return await play(request, episode_id)
@@ -92,6 +99,7 @@ class Episodes:
             raise
         finally:
             self._calls -= 1
+            self._call_bytes -= size
             metrics.CALLS.set(self._calls)
 
     async def _reset(self, request: ResetRequest, episode_id: str) -> Observation:

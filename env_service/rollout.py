@@ -1,6 +1,7 @@
 """The service's end of one Rollout stream."""
 
 import asyncio
+import itertools
 from collections import deque
 from collections.abc import AsyncIterator
 
@@ -53,7 +54,7 @@ class RolloutStream:
     async def _read(self, requests: AsyncIterator[RolloutRequest]) -> None:
         async for message in requests:
             self._may_batch |= message.accepts_more
-            for request in (message, *message.more):
+            for request in itertools.chain([message], message.more):
                 while self._unanswered >= MAX_STREAM_CALLS or self._unanswered_bytes >= MAX_STREAM_BYTES:
                     self._has_room.clear()
                     await self._has_room.wait()

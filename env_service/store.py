@@ -53,7 +53,7 @@ class _Batch:
     turns: list[PlayedTurn]
     expired: list[tuple[str]]
     finished: asyncio.Event
-    error: sqlite3.Error | None = None
+    error: Exception | None = None
 
 
 class Store:
@@ -106,7 +106,7 @@ class Store:
 
     async def close(self) -> None:
         if self._writer:
-            await self._writer
+            await asyncio.wait([self._writer])
         self._committer.shutdown()
         self._db.close()
 
@@ -123,6 +123,7 @@ class Store:
             self._filling = _Batch([], [], [], asyncio.Event())
             if self._writer is None:
                 self._writer = asyncio.create_task(self._write_batches())
+                self._writer.add_done_callback(self._release_if_cancelled)
         return self._filling
 
     async def _write_batches(self) -> None:
@@ -131,7 +132,7 @@ class Store:
             started = time.perf_counter()
             try:
                 await self._write(batch)
-            except sqlite3.Error as error:
+            except Exception as error:  # noqa: BLE001 - it goes to the callers, who must not wait for ever
                 batch.error = error
                 log.error("store_write_failed", store=self._name, error=str(error))
                 with suppress(sqlite3.Error):
@@ -142,6 +143,14 @@ class Store:
             # The reads that waited for this commit go before the next.
             await asyncio.sleep(0)
         self._writer = None
+
+    def _release_if_cancelled(self, writer: asyncio.Task[None]) -> None:
+        """A loop that is being torn down cancels every task, and then waits for those in `save`."""
+        if writer.cancelled():
+            for batch in filter(None, (self._committing, self._filling)):
+                batch.error = RuntimeError("the service is stopping")
+                batch.finished.set()
+            self._committing = self._filling = self._writer = None
 
     async def _write(self, batch: _Batch) -> None:
         self._db.execute("BEGIN")
@@ -156,7 +165,7 @@ class Store:
         self._db.executemany("INSERT INTO turns VALUES (?, ?, ?, ?, ?)", batch.turns)
         await asyncio.get_running_loop().run_in_executor(self._committer, self._db.commit)
 
-    def _status(self, error: sqlite3.Error) -> StatusError:
+    def _status(self, error: Exception) -> StatusError:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
             message = f"the disk that holds the episode store {self._name} is full; no turn was used"
             return StatusError(StatusCode.RESOURCE_EXHAUSTED, message)

@@ -25,7 +25,7 @@ _NEEDS_KERNEL = "Write the computation as a @triton.jit kernel, and launch it fr
 def precheck(code: str) -> Verdict | None:
     """A `format` verdict, or None if only running the code can tell.
 
-    Parsing holds the GIL, for up to a second on the largest code. A service uses `PrecheckPool`.
+    Parsing holds the GIL, for seconds on the worst code. A service uses `PrecheckPool`.
     """
     fault = _fault(code.removeprefix("\ufeff"))
     return make_verdict(STAGE_FORMAT, fault) if fault else None

@@ -1,6 +1,7 @@
 """Runs the precheck in other processes, so that no code can stall or crash a service's event loop."""
 
 import asyncio
+import hashlib
 import os
 import signal
 import sys
@@ -18,6 +19,7 @@ from kernel_env.verdicts import MAX_CODE_BYTES, make_verdict
 CPU_LIMIT_S = 10.0
 # Another worker starts when each has this much code waiting.
 _BACKLOG_BYTES = 64 * 1024
+_REMEMBERED_PASSES = 8192
 _LAUNCH = """
 import sys
 sys.path[:] = sys.argv[2:]
@@ -46,12 +48,26 @@ class PrecheckPool:
         self._max_workers = max_workers or min(max((os.cpu_count() or 1) // 2, 2), 6)
         self._cpu_limit_s = cpu_limit_s
         self._workers: list[_Worker] = []
+        # Digests of code that passed. A trained model sends the same code again and again.
+        self._passed: set[bytes] = set()
 
     async def check(self, code: str) -> Verdict | None:
         """As `precheck`. UNAVAILABLE if workers keep failing."""
         data = code.encode(errors="replace")
         if len(data) > MAX_CODE_BYTES + len("\ufeff".encode()):
             return precheck(code)
+        if (digest := hashlib.sha256(data).digest()) in self._passed:
+            return None
+        if (verdict := await self._ask_worker(data)) is None:
+            if len(self._passed) >= _REMEMBERED_PASSES:
+                self._passed.clear()
+            self._passed.add(digest)
+        return verdict
+
+    async def close(self) -> None:
+        await asyncio.gather(*(worker.close() for worker in self._workers))
+
+    async def _ask_worker(self, data: bytes) -> Verdict | None:
         tries_left = 2
         while True:
             try:
@@ -60,9 +76,6 @@ class PrecheckPool:
                 tries_left -= error.counts_as_try
                 if not tries_left:
                     raise StatusError(StatusCode.UNAVAILABLE, f"the precheck failed: {error}") from error
-
-    async def close(self) -> None:
-        await asyncio.gather(*(worker.close() for worker in self._workers))
 
     def _least_busy(self) -> "_Worker":
         self._workers = [worker for worker in self._workers if worker.is_alive]

@@ -1,10 +1,8 @@
 """Finds the code in a model's reply."""
 
-import textwrap
 from collections.abc import Iterator
 
 from kernel_env.replies import strip_thinking
-from kernel_env.verdicts import MAX_CODE_BYTES
 
 MAX_FENCES = 2_000
 _FENCE = "```"
@@ -29,16 +27,12 @@ def read_code(reply: str) -> str:
     last = {}
     for language, block in _blocks(answer):
         last[0 if language in _PYTHON else 2 if language else 1] = block
-    code = (last[min(last)] if last else answer).removeprefix("\ufeff")
-    # A block inside a list item is indented as a whole.
-    if code.lstrip("\n").startswith((" ", "\t")) and len(code) <= 2 * MAX_CODE_BYTES:
-        code = textwrap.dedent(code)
-    return code.strip()
+    return (last[min(last)] if last else answer).removeprefix("\ufeff").strip()
 
 
 def _blocks(text: str) -> Iterator[tuple[str, str]]:
     """Each fenced block's language and text: Markdown's rules, and the slips that models make in them."""
-    opener, language, indent, start = "", "", 0, 0
+    opener, language, indent, start = "", "", "", 0
     for line_start, before, ticks, after in _fence_lines(text):
         line_end = line_start + len(before) + len(ticks) + len(after)
         words = after.split(maxsplit=1)
@@ -46,12 +40,19 @@ def _blocks(text: str) -> Iterator[tuple[str, str]]:
             # After prose, "```python" opens a block only if it ends the line.
             if "`" not in after and (not before.strip() or (len(words) == 1 and words[0].isalnum())):
                 opener, language, start = ticks, words[0].lower() if words else "", line_end + 1
-                indent = len(before) if len(before) < 16 or before.isspace() else 0
-        elif len(ticks) >= len(opener) and _closes(before, after, indent):
-            yield language, text[start : line_start + len(before)]
+                indent = before.removesuffix(before.lstrip())
+        elif len(ticks) >= len(opener) and _closes(before, after, len(indent)):
+            yield language, _dedent(text[start : line_start + len(before)], indent)
             opener = ""
     if opener:
-        yield language, text[start:]
+        yield language, _dedent(text[start:], indent)
+
+
+def _dedent(block: str, indent: str) -> str:
+    """A block inside a list item is indented as its fence is."""
+    if indent and block.lstrip("\n").startswith(indent):
+        return f"\n{block}".replace(f"\n{indent}", "\n")
+    return block
 
 
 def _closes(before: str, after: str, opener_indent: int) -> bool:

@@ -207,3 +207,11 @@ def test_calls_past_the_limit_are_refused_and_counted(start, evaluator):
         evaluator.holding = False
     assert held.result().correct
     assert refusals() == before + 1
+
+
+def test_bytes_past_the_limit_are_refused_and_stop_counting(counter, monkeypatch):
+    monkeypatch.setattr("env_service.episodes.MAX_CALL_BYTES", 1000)
+    first = counter.reset()
+    with status("RESOURCE_EXHAUSTED", "1,000 bytes"):
+        counter.step(first, " " * 1000 + "1")
+    assert counter.step(first, "1").turn == 1

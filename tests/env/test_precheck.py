@@ -152,7 +152,7 @@ def test_a_killed_worker_is_replaced_and_blames_no_code():
         await pool.check(KERNEL)
         (worker,) = set(worker_pids()) - others
         os.kill(worker, signal.SIGKILL)
-        return await pool.check(KERNEL)
+        return await pool.check(KERNEL + "\n")
 
     assert with_pool(use) is None
     assert set(worker_pids()) == others

@@ -40,6 +40,7 @@ READINGS = {
     "a closing fence after code": ("```python\nf(a)```\nDone.", "f(a)"),
     "a closing fence before prose": ("```python\na\n``` Done.", "a"),
     "a block in a list": ("1. Code:\n    ```python\n    if a:\n        b\n    ```", "if a:\n    b"),
+    "a stray space before the fence": (" ```python\nif a:\n    b\n```", "if a:\n    b"),
     "a fence in a docstring": (
         '```python\ndef f():\n    """\n    ```python\n    f()\n    ```\n    """\n```',
         'def f():\n    """\n    ```python\n    f()\n    ```\n    """',

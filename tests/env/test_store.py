@@ -1,8 +1,9 @@
+import asyncio
 import os
 import signal
 import sqlite3
 from concurrent.futures import wait
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 
 import pytest
@@ -186,3 +187,20 @@ def test_a_store_of_format_1_opens(start, tmp_path):
     env = start(environments=(COUNTER,), store=path)
     assert env.step(Observation(episode_id="old"), "5").text == "total 5"
     assert env.step(env.get_state("old"), "6").text == "total 11"
+
+
+@pytest.mark.parametrize("teardown", [False, True])
+def test_a_cancelled_save_is_seen_through_unless_the_loop_is_torn_down(teardown):
+    async def run():
+        kept = store.Store(None)
+        episode = store.Episode("id", "counter", "task", 1, 0, False, b"", 0.0)
+        saving = asyncio.create_task(kept.save(episode, store.PlayedTurn("id", 0, b"", 0.0, b"")))
+        await asyncio.sleep(0)
+        for task in asyncio.all_tasks() - {asyncio.current_task()} if teardown else [saving]:
+            task.cancel()
+        with status("UNAVAILABLE", "stopping") if teardown else nullcontext():
+            await saving
+        assert await kept.episode("id") == (None if teardown else episode)
+        await kept.close()
+
+    asyncio.run(run())
