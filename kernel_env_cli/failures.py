@@ -11,13 +11,13 @@ TRACEBACK_VARIABLE = "KERNEL_ENV_TRACEBACK"
 EXIT_ERROR = 2
 EXIT_INTERRUPTED = 130
 
+# The extras that bring each optional module.
 _EXTRAS = {
-    "evaluator": ("triton", "cuda", "py_landlock", "pyseccomp", "einops"),
-    "train": ("accelerate", "datasets", "peft", "transformers", "trl", "yaml"),
+    "evaluator": ("torch", "numpy", "triton", "cuda", "py_landlock", "pyseccomp", "einops"),
+    "train": ("torch", "numpy", "accelerate", "datasets", "peft", "transformers", "trl", "yaml"),
     "baseline": ("openai",),
     "ray": ("ray",),
     "openenv": ("openenv",),
-    "evaluator] or .[train": ("torch", "numpy"),
 }
 
 
@@ -28,9 +28,10 @@ def describe(error: BaseException) -> str:
         error = error.exceptions[0]
     if isinstance(error, ModuleNotFoundError):
         module = (error.name or "").partition(".")[0]
-        for extra, modules in _EXTRAS.items():
-            if module in modules:
-                return f"{module} is not installed; in a checkout of kernel-env, pip install .[{extra}]"
+        if extras := [f"'.[{extra}]'" for extra, modules in _EXTRAS.items() if module in modules]:
+            return (
+                f"{module} is not installed: in a checkout of kernel-env, pip install {' or '.join(extras)}"
+            )
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     text = " ".join(str(error).split())

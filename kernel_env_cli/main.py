@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from kernel_env_cli.demo import demo
 from kernel_env_cli.evaluate import evaluate
 from kernel_env_cli.failures import OneLineErrors
 from kernel_env_cli.openenv import openenv
@@ -39,6 +40,7 @@ def main(
 
 
 app.command()(serve)
+app.command()(demo)
 app.command()(evaluate)
 app.add_typer(tasks, name="tasks")
 app.command()(openenv)
