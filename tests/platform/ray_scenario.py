@@ -81,7 +81,9 @@ def main(folder):
 
         victim = evaluator_processes()[0]
         play(env, victim.kill)
-        wait_until(lambda: has_ended(victim.pid) and len(evaluator_processes()) == evaluators_joined(client) == 2)
+        wait_until(
+            lambda: has_ended(victim.pid) and len(evaluator_processes()) == evaluators_joined(client) == 2
+        )
         print("restarted an evaluator")
 
         cluster.add_node(**NODE)
