@@ -39,12 +39,14 @@ def evaluate(
     if (task is not None) if batch else (candidate is None):
         raise typer.BadParameter("give either TASK and CANDIDATE.py, or --batch FILE")
 
+    from kernel_env.logs import configure_logging
     from kernel_env.v1.evaluator_pb2 import EvaluateRequest
     from kernel_env_cli.evaluators import baseline_of, policy_of
     from kernel_env_cli.judging import judge_batch, judge_one
     from kernel_env_cli.lifetime import run_until_stopped
     from kernel_env_cli.submissions import Submission
 
+    configure_logging("warning", as_json=False)
     settings = EvaluateRequest(
         policy=policy_of(services), baseline=baseline_of(services), compile_only=compile_only, seed=seed
     )

@@ -63,6 +63,7 @@ def _choose(
 def _real(
     options: ServiceOptions, is_operators_task: Callable[[KernelTask], bool]
 ) -> AbstractAsyncContextManager[Evaluator]:
+    gpus = _gpu_indices(options.gpus)
     # Only the evaluator's child processes import these, and their errors would be far less clear.
     if missing := [name for name in _EVALUATOR_MODULES if find_spec(name) is None]:
         raise SetupError(
@@ -71,7 +72,7 @@ def _real(
         )
     return import_module("evaluator_service.pipeline").open_evaluator(
         EvaluatorOptions(
-            gpus=_gpu_indices(options.gpus),
+            gpus=gpus,
             workers=options.workers or os.cpu_count() or 1,
             cache_dir=(options.cache_dir or default_cache_dir()).expanduser().absolute(),
             allow_weak_sandbox=options.allow_weak_sandbox,

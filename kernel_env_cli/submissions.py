@@ -5,10 +5,9 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
-from env_service.kernel_tasks.catalog import Catalog, load_catalog
+from env_service.kernel_tasks.catalog import load_catalog
 from kernel_env.errors import SetupError
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.verdicts import MAX_CODE_BYTES
@@ -63,13 +62,9 @@ class Sources:
     """Finds tasks and code. A relative path starts at `folder`, or failing that at the working folder."""
 
     def __init__(self, task_paths: Sequence[Path], folder: Path = Path()) -> None:
-        self._task_paths = task_paths
+        self._catalog = load_catalog(task_paths)
         self._folder = folder
         self._task_files: dict[Path, KernelTask] = {}
-
-    @cached_property
-    def catalog(self) -> Catalog:
-        return load_catalog(self._task_paths)
 
     def task(self, name: str) -> KernelTask:
         if "\n" in name.strip():
@@ -79,9 +74,9 @@ class Sources:
             if path not in self._task_files:
                 self._task_files[path] = _task_in(path)
             return self._task_files[path]
-        if name.lower().endswith(".py") and name[:-3] not in self.catalog:
+        if name.lower().endswith(".py") and name[:-3] not in self._catalog:
             raise SetupError(f"{name}: no such task file")
-        return self.catalog.task(name.removesuffix(".py"))
+        return self._catalog.task(name.removesuffix(".py"))
 
     def owns(self, task: KernelTask) -> bool:
         """Whether the user named this task as a file or an id. Source inside a batch may be anyone's."""
