@@ -19,6 +19,8 @@ class EvaluatorOptions:
     # Recorders and compilers at work at once.
     workers: int = field(default_factory=lambda: os.cpu_count() or 1)
     cache_dir: Path = field(default_factory=default_cache_dir)
+    # CPU time for a candidate's Python, with Triton's front end.
+    python_limit_s: float = 30.0
     # Start even if the kernel lacks a sandbox layer.
     allow_weak_sandbox: bool = False
     # Whether the operator loaded this task. Only such a task's own Python may run on a GPU,

@@ -1,0 +1,151 @@
+"""What the evaluator learns about a task by running it: its baseline times and its audit."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from grpc import StatusCode
+
+from evaluator_service import metrics
+from evaluator_service.cache import DiskCache, SharedWork, content_key
+from evaluator_service.native_timing import NativeTimer
+from evaluator_service.plan import traits
+from evaluator_service.recording import RecordedTask, broken_task
+from evaluator_service.rejection import InfrastructureFault
+from evaluator_service.runner_pool import RunnerPool
+from evaluator_service.runner_process import Runner
+from kernel_env.errors import StatusError
+from kernel_env.v1.task_pb2 import FLAW_BASELINE_OFF, KernelTask, TaskAudit
+from kernel_env.v1.verdict_pb2 import BASELINE_COMPILE, BASELINE_EAGER, INPUT_KIND_TASK, InputKind, Timings
+from kernel_env.v1.workers_pb2 import NativeReply, RunnerJob, RunnerReply, TaskJob
+
+Kinds = Sequence[InputKind.ValueType]
+
+REFRESH_AFTER_S = 600.0
+MAX_BASELINES = 20_000
+# Waits before a disturbed job is run again.
+RETAKE_WAITS_S = (0, 0.1, 0.3, 1, 2, 4)
+# A replay this far from native PyTorch is measured again, and is a flaw if it stays there.
+MAX_NATIVE_GAP = 0.03
+FLAWED_NATIVE_GAP = 0.05
+TIMER_NOISE_MS = 0.002
+
+
+@dataclass(frozen=True)
+class Baseline:
+    reference_ms: float
+    # One for each trial, without those that the reference can't take.
+    kinds: Kinds
+    measured_at: float
+
+
+def without(kinds: Kinds, unusable: InputKind.ValueType) -> Kinds:
+    """The trial stays, on the task's own inputs."""
+    return [INPUT_KIND_TASK if kind == unusable else kind for kind in kinds]
+
+
+async def ask_undisturbed(runner: Runner, job: RunnerJob) -> RunnerReply:
+    for wait_s in RETAKE_WAITS_S:
+        await asyncio.sleep(wait_s)
+        reply = await runner.ask(job)
+        if not reply.HasField("disturbed"):
+            return reply
+        metrics.RETAKES.labels(runner.gpu.id).inc()
+    raise InfrastructureFault(f"{runner.gpu.id} is not free: {reply.disturbed}")
+
+
+class Baselines:
+    def __init__(
+        self, pool: RunnerPool, native: NativeTimer, cache: DiskCache, trusts: Callable[[KernelTask], bool]
+    ) -> None:
+        self._pool = pool
+        self._native = native
+        self._cache = cache
+        self._trusts = trusts
+        self._eager: OrderedDict[tuple[bytes, str], Baseline] = OrderedDict()
+        self._auditing: SharedWork[TaskAudit] = SharedWork()
+
+    async def eager(self, task: RecordedTask, runner: Runner, fresh: bool = False) -> Baseline:
+        """As measured lately on this very GPU."""
+        key = task.key, runner.gpu.id
+        baseline = self._eager.pop(key, None)
+        if fresh or baseline is None or time.monotonic() - baseline.measured_at > REFRESH_AFTER_S:
+            kinds = baseline.kinds if baseline else traits.input_kinds(task.plan)
+            reply, kinds = await _run_alone(task, kinds, runner, lambda job: RunnerJob(baseline=job))
+            baseline = Baseline(reply.baseline_ms, kinds, time.monotonic())
+        self._eager[key] = baseline
+        if len(self._eager) > MAX_BASELINES:
+            self._eager.popitem(last=False)
+        return baseline
+
+    def check_compilable(self, task: RecordedTask) -> None:
+        if self._pool.on_gpu and not self._trusts(task.task):
+            raise StatusError(
+                StatusCode.FAILED_PRECONDITION,
+                "the torch.compile baseline runs the task's own Python on the GPU, so it is only for tasks "
+                f"that the evaluator loaded; start it with --tasks that has {task.task.id[:200]}",
+            )
+
+    async def compiled_ms(self, task: RecordedTask, runner: Runner, measure: bool) -> float | None:
+        """Measured once for each task and GPU model. Without `measure`, only what is already known."""
+        key = content_key("torch.compile", task.key)
+        if cached := self._cache.get("torch.compile", key):
+            return NativeReply.FromString(cached).device_ms
+        if not measure:
+            return None
+        reply = await self._native.time(task.task, runner, BASELINE_COMPILE)
+        if reply.HasField("error"):
+            raise broken_task(task.task, f"torch.compile failed: {reply.error}")
+        self._cache.put(key, reply.SerializeToString())
+        return reply.device_ms
+
+    async def audit(self, task: RecordedTask) -> TaskAudit:
+        natively = self._pool.on_gpu and self._trusts(task.task)
+        key = content_key("audit", task.key, str(natively))
+        if (cached := self._cache.get("audit", key)) is not None:
+            return TaskAudit.FromString(cached)
+
+        async def run() -> TaskAudit:
+            async with self._pool.turn(Timings()) as runner:
+                audit = await self._audit(task, runner, natively)
+            self._cache.put(key, audit.SerializeToString())
+            return audit
+
+        return await self._auditing.result(key, run)
+
+    async def _audit(self, task: RecordedTask, runner: Runner, natively: bool) -> TaskAudit:
+        kinds = traits.input_kinds(task.plan)
+        for _ in range(2):
+            reply, kinds = await _run_alone(task, kinds, runner, lambda job: RunnerJob(audit=job))
+            audit = reply.audit
+            if not natively:
+                return audit
+            native = await self._native.time(task.task, runner, BASELINE_EAGER)
+            if native.HasField("error"):
+                audit.findings.add(
+                    flaw=FLAW_BASELINE_OFF, detail=f"PyTorch itself can't run it: {native.error}"
+                )
+                return audit
+            audit.native_ms = native.device_ms
+            gap = (abs(audit.reference_ms - native.device_ms) - TIMER_NOISE_MS) / native.device_ms
+            if gap <= MAX_NATIVE_GAP:
+                break
+        if gap > FLAWED_NATIVE_GAP:
+            detail = f"the replay takes {audit.reference_ms:.3g} ms, and PyTorch {audit.native_ms:.3g} ms"
+            audit.findings.add(flaw=FLAW_BASELINE_OFF, detail=detail)
+        return audit
+
+
+async def _run_alone(
+    task: RecordedTask, kinds: Kinds, runner: Runner, as_job: Callable[[TaskJob], RunnerJob]
+) -> tuple[RunnerReply, Kinds]:
+    """Drops each kind of input that the reference fails on, until it gets through."""
+    while True:
+        reply = await ask_undisturbed(runner, as_job(TaskJob(task=task.plan, kinds=kinds)))
+        if not reply.HasField("task_fault"):
+            return reply, kinds
+        if reply.task_fault.kind == INPUT_KIND_TASK:
+            raise broken_task(task.task, reply.task_fault.message)
+        kinds = without(kinds, reply.task_fault.kind)

@@ -1,0 +1,151 @@
+"""Compiles a plan's kernels in sandboxed processes, in parallel, each only once."""
+
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from evaluator_service.cache import DiskCache, SharedWork, content_key
+from evaluator_service.plan import steps as flow
+from evaluator_service.plan.validate import check_launches
+from evaluator_service.rejection import Rejected
+from evaluator_service.sandbox.fork_server import Ending, ForkServer
+from kernel_env.v1.evaluator_pb2 import Gpu
+from kernel_env.v1.plan_pb2 import ChoiceOption, CompiledKernel, KernelSource, Plan, PlanStep
+from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, STAGE_TIMEOUT, Timings
+from kernel_env.v1.workers_pb2 import CompileJob
+
+# CPU time. A config that takes long to compile has spilled its registers, and would lose anyway.
+KERNEL_LIMIT_S = 60.0
+CONFIG_LIMIT_S = 10.0
+MAX_CUBIN_BYTES = 64 << 20
+
+
+class Compilers:
+    def __init__(self, server: ForkServer, workers: int, gpu: Gpu, cache: DiskCache) -> None:
+        self._server = server
+        self._turns = asyncio.Semaphore(workers)
+        self._gpu = gpu
+        self._cache = cache
+        self._compiling: SharedWork[CompiledKernel] = SharedWork()
+
+    async def compile(self, plan: Plan, timings: Timings) -> list[CompiledKernel]:
+        """Also removes from the plan the autotune configs that can't run."""
+        steps = [*plan.init, *plan.first.steps, *plan.steady.steps]
+        lines = {step.launch.kernel: step.line for step in flow.leaves(steps) if step.HasField("launch")}
+        required = {step.launch.kernel for step in steps if step.HasField("launch")}
+        kernels = [CompiledKernel(error="It is never launched.")] * len(plan.kernels)
+
+        async def build(index: int, limit_s: float) -> None:
+            kernel = kernels[index] = await self._kernel(plan.kernels[index], limit_s, timings)
+            if kernel.error and (index in required or not kernel.skippable):
+                raise _rejection(kernel, lines[index])
+
+        tasks = [
+            asyncio.create_task(build(i, KERNEL_LIMIT_S if i in required else CONFIG_LIMIT_S)) for i in lines
+        ]
+        try:
+            # In order, so that the same source always gets the same error.
+            for task in tasks:
+                await task
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+        for choices in _groups(steps):
+            if not _viable(choices, kernels):
+                # Before giving up, one config that only ran out of time gets the full limit.
+                for index in _slow_kernels(choices, kernels):
+                    await build(index, KERNEL_LIMIT_S)
+            _drop_failed_options(choices, kernels)
+        check_launches(plan, kernels)
+        return kernels
+
+    async def _kernel(self, source: KernelSource, limit_s: float, timings: Timings) -> CompiledKernel:
+        job = CompileJob(
+            source=source,
+            compute_capability=self._gpu.compute_capability,
+            shared_memory_bytes=self._gpu.shared_memory_bytes,
+        ).SerializeToString(deterministic=True)
+        key = content_key("kernel", job)
+        attempt = content_key(key, str(limit_s))
+        cached = self._cache.get("kernel", key) or self._cache.get("slow kernel", attempt)
+        if cached or self._compiling.is_running(attempt):
+            timings.cache_hits += 1
+        else:
+            timings.compilations += 1
+        if cached:
+            return CompiledKernel.FromString(cached)
+
+        async def run() -> CompiledKernel:
+            kernel = await self._run(job, limit_s)
+            # A verdict must not rest on one slow moment, but a config can stay dropped.
+            if not kernel.timed_out or limit_s < KERNEL_LIMIT_S:
+                self._cache.put(attempt if kernel.timed_out else key, kernel.SerializeToString())
+            return kernel
+
+        return await self._compiling.result(attempt, run)
+
+    async def _run(self, job: bytes, limit_s: float) -> CompiledKernel:
+        async with self._turns:
+            outcome = await self._server.run(
+                job, cpu_s=limit_s, wall_s=limit_s, max_reply_bytes=MAX_CUBIN_BYTES
+            )
+        if outcome.ending is Ending.TIMED_OUT:
+            advice = "Use smaller blocks, or unroll less."
+            return CompiledKernel(
+                error=f"Compiling took over {limit_s:g} s. {advice}", skippable=True, timed_out=True
+            )
+        if outcome.ending is Ending.REPLIED:
+            kernel = CompiledKernel.FromString(outcome.reply)
+        else:
+            kernel = CompiledKernel(error=f"The compiler failed: {outcome.detail}.")
+        # MLIR and LLVM print the cause, and raise only that a pass failed.
+        causes = re.findall(r"(?:error|ERROR|Assertion):? (?!Failures have been)(.*)", outcome.output)
+        if kernel.error and not kernel.skippable and causes:
+            kernel.error = f"{causes[0][:600]} ({kernel.error[:200]})"
+        return kernel
+
+
+def _rejection(kernel: CompiledKernel, line: int) -> Rejected:
+    return Rejected(STAGE_TIMEOUT if kernel.timed_out else STAGE_COMPILE, kernel.error, line)
+
+
+def _groups(steps: Sequence[PlanStep]) -> list[list[PlanStep]]:
+    groups: dict[int, list[PlanStep]] = defaultdict(list)
+    for step in steps:
+        if step.HasField("choice"):
+            groups[step.choice.group].append(step)
+    return list(groups.values())
+
+
+def _failures(choices: Sequence[PlanStep], option: int, kernels: flow.Kernels) -> list[int]:
+    launches = flow.launches_in(step for choice in choices for step in choice.choice.options[option].steps)
+    return [index for index in dict.fromkeys(launch.kernel for launch in launches) if kernels[index].error]
+
+
+def _viable(choices: Sequence[PlanStep], kernels: flow.Kernels) -> list[int]:
+    return [
+        option for option in range(len(choices[0].choice.options)) if not _failures(choices, option, kernels)
+    ]
+
+
+def _slow_kernels(choices: Sequence[PlanStep], kernels: flow.Kernels) -> list[int]:
+    for option in range(len(choices[0].choice.options)):
+        if all(kernels[index].timed_out for index in _failures(choices, option, kernels)):
+            return _failures(choices, option, kernels)
+    return []
+
+
+def _drop_failed_options(choices: Sequence[PlanStep], kernels: flow.Kernels) -> None:
+    viable = _viable(choices, kernels)
+    if not viable:
+        failure = _rejection(kernels[_failures(choices, 0, kernels)[0]], choices[0].line)
+        raise Rejected(
+            failure.stage, f"No autotune config can run. The first: {failure.message}", failure.line
+        )
+    for step in choices:
+        kept = [ChoiceOption.FromString(step.choice.options[option].SerializeToString()) for option in viable]
+        del step.choice.options[:]
+        step.choice.options.extend(kept)

@@ -1,0 +1,66 @@
+"""Words a verdict for the model."""
+
+import re
+
+from evaluator_service.plan.weights import Binding
+from evaluator_service.rejection import Rejected
+from kernel_env.v1.verdict_pb2 import StepProfile, Verdict
+
+MAX_PROFILE_LINES = 8
+MAX_NAMES = 6
+_PATH = re.compile(r"(?<![\w.)\]/])/(?:[\w.@+~-]+/)+")
+
+
+def for_rejection(rejection: Rejected, source: str) -> str:
+    """Folders are cut from paths, since libraries name the host's in their errors."""
+    message = _PATH.sub("", rejection.message)
+    lines = source.split("\n")
+    if not 0 < rejection.line <= len(lines):
+        return message
+    return f"line {rejection.line}: {lines[rejection.line - 1].strip()[:200]}\n{message}"
+
+
+def for_unmatched_weights(binding: Binding) -> str:
+    sentences = []
+    if binding.unmatched_reference:
+        sentences.append(f"No parameter of yours got the reference's {_some(binding.unmatched_reference)}.")
+    if binding.unmatched_candidate:
+        sentences.append(f"No weight of the reference matches your {_some(binding.unmatched_candidate)}.")
+    if sentences:
+        sentences.append("Weights are matched by name and shape, then by order of creation and shape.")
+    return "\n" + " ".join(sentences) if sentences else ""
+
+
+def _some(names: tuple[str, ...]) -> str:
+    more = f" and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else ""
+    return ", ".join(names[:MAX_NAMES]) + more
+
+
+def for_checked(verdict: Verdict) -> str:
+    return f"Correct on {len(verdict.trials)} trials in Triton's interpreter. With no GPU, it is not timed."
+
+
+def for_timed(verdict: Verdict, baseline_ms: float, baseline_name: str) -> str:
+    lines = [
+        f"Correct on {len(verdict.trials)} trials. It takes {verdict.candidate_ms:.4g} ms and "
+        f"{baseline_name} {baseline_ms:.4g} ms: a speedup of {verdict.speedup:.3g}x."
+    ]
+    if verdict.bandwidth_floor_ms:
+        lines.append(
+            f"Moving the inputs, weights and outputs once takes {verdict.bandwidth_floor_ms:.3g} ms at peak "
+            f"bandwidth; it is at {verdict.candidate_ms / verdict.bandwidth_floor_ms:.3g} times that floor."
+        )
+    lines += map(_profile_line, verdict.profile[:MAX_PROFILE_LINES])
+    if rest := verdict.profile[MAX_PROFILE_LINES:]:
+        lines.append(f"- {len(rest)} more: {sum(entry.device_ms for entry in rest):.3g} ms")
+    if verdict.narrow_floats:
+        lines.append(f"It uses narrower floats than the task: {', '.join(verdict.narrow_floats)}.")
+    return "\n".join(lines)
+
+
+def _profile_line(entry: StepProfile) -> str:
+    calls = f" in {entry.calls} calls" if entry.calls > 1 else ""
+    line = f"- {entry.name}: {entry.device_ms:.3g} ms{calls}"
+    if entry.triton:
+        line += f"; {entry.registers} registers, {entry.spill_bytes} B spilled, {entry.shared_bytes} B shared"
+    return f"{line}; chose {entry.config}" if entry.config else line

@@ -1,0 +1,126 @@
+"""Takes a compiled candidate through a runner, and settles whose fault any failure is."""
+
+from dataclasses import dataclass
+
+from evaluator_service import feedback
+from evaluator_service.baselines import Baselines, Kinds, ask_undisturbed, without
+from evaluator_service.plan import steps as flow
+from evaluator_service.plan import traits
+from evaluator_service.plan.weights import Binding
+from evaluator_service.recording import RecordedTask, Recorders, beyond_interpreter, broken_task
+from evaluator_service.rejection import Rejected
+from evaluator_service.runner_process import Runner, RunnerDied
+from kernel_env.v1 import verdict_pb2 as pb
+from kernel_env.v1.plan_pb2 import Plan
+from kernel_env.v1.workers_pb2 import JudgeJob, RunnerJob, RunnerReply
+from kernel_env.verdicts import SUSPICIOUS_SPEEDUP
+
+_PASSED = (pb.STAGE_CHECKED, pb.STAGE_TIMED)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A candidate that has passed everything that needs no runner."""
+
+    source: str
+    task: RecordedTask
+    plan: Plan
+    kernels: flow.Kernels
+    bindings: list[Binding]
+    seed: int
+    baseline: pb.Baseline.ValueType
+
+
+class Judging:
+    """One evaluation's turn on one runner. It fills in `verdict`, and raises `Rejected` for a failure."""
+
+    def __init__(
+        self, entry: Entry, runner: Runner, baselines: Baselines, recorders: Recorders, verdict: pb.Verdict
+    ) -> None:
+        self._entry = entry
+        self._runner = runner
+        self._baselines = baselines
+        self._recorders = recorders
+        self._verdict = verdict
+        self._on_gpu = runner.index >= 0
+
+    async def run(self) -> str:
+        """The message for a correct candidate."""
+        entry, verdict = self._entry, self._verdict
+        baseline = await self._baselines.eager(entry.task, self._runner)
+        verdict.gpu_id = self._runner.gpu.id
+        furthest: tuple[RunnerReply, Binding] | None = None
+        for binding in entry.bindings:
+            reply = await self._with_usable_inputs(binding, baseline.kinds, baseline.reference_ms)
+            if furthest is None or _progress(reply.verdict) > _progress(furthest[0].verdict):
+                furthest = reply, binding
+            # With the wrong weights, even the first trial fails.
+            if reply.verdict.stage != pb.STAGE_CORRECTNESS or len(reply.verdict.trials) != 1:
+                break
+        assert furthest is not None
+        reply, binding = furthest
+        verdict.MergeFrom(reply.verdict)
+        if verdict.stage == pb.STAGE_TIMED:
+            return await self._score(baseline.reference_ms)
+        if verdict.stage == pb.STAGE_CHECKED:
+            return feedback.for_checked(verdict)
+        mismatch = verdict.stage == pb.STAGE_CORRECTNESS
+        if (
+            mismatch
+            and not self._on_gpu
+            and any("bfloat16" in kernel.float_types for kernel in entry.kernels)
+        ):
+            raise beyond_interpreter("it has no bfloat16 arithmetic")
+        note = feedback.for_unmatched_weights(binding) if mismatch else ""
+        raise Rejected(verdict.stage, reply.verdict.feedback + note, reply.line)
+
+    async def _with_usable_inputs(self, binding: Binding, kinds: Kinds, reference_ms: float) -> RunnerReply:
+        entry, crashes = self._entry, 0
+        while True:
+            job = JudgeJob(
+                task=entry.task.plan,
+                candidate=entry.plan,
+                kernels=entry.kernels,
+                substitutions=binding.substitutions,
+                seed=entry.seed,
+                kinds=kinds,
+                reference_ms=reference_ms,
+            )
+            if not self._on_gpu:
+                job.runs.CopyFrom(await self._recorders.interpret(entry.source, job))
+            try:
+                reply = await ask_undisturbed(self._runner, RunnerJob(judge=job))
+            except RunnerDied:
+                reply = RunnerReply(spent=True)
+            if reply.HasField("verdict"):
+                return reply
+            if reply.spent:
+                crashes += 1
+                if crashes == 2:
+                    # Twice, once on a new runner. If the task alone is fine, that leaves the candidate.
+                    await self._baselines.eager(entry.task, self._runner, fresh=True)
+                    raise Rejected(pb.STAGE_RUNTIME, "It crashed the runner. Check for out-of-bounds writes.")
+            elif reply.task_fault.kind == pb.INPUT_KIND_TASK:
+                raise broken_task(entry.task.task, reply.task_fault.message)
+            else:
+                kinds = without(kinds, reply.task_fault.kind)
+
+    async def _score(self, reference_ms: float) -> str:
+        entry, verdict = self._entry, self._verdict
+        against_compile = entry.baseline == pb.BASELINE_COMPILE
+        compiled_ms = await self._baselines.compiled_ms(entry.task, self._runner, measure=against_compile)
+        if compiled_ms is not None:
+            verdict.compiled_reference_ms = compiled_ms
+        baseline_ms = verdict.compiled_reference_ms if against_compile else reference_ms
+        verdict.reference_ms = reference_ms
+        verdict.speedup = baseline_ms / verdict.candidate_ms
+        verdict.triton_share = sum(e.device_ms for e in verdict.profile if e.triton) / verdict.candidate_ms
+        traffic_bytes = traits.least_traffic_bytes(entry.task.plan)
+        verdict.bandwidth_floor_ms = 1000 * traffic_bytes / self._runner.gpu.bandwidth_bytes_per_s
+        too_fast = verdict.candidate_ms < verdict.bandwidth_floor_ms
+        verdict.suspicious = too_fast or verdict.speedup > SUSPICIOUS_SPEEDUP
+        return feedback.for_timed(verdict, baseline_ms, "torch.compile" if against_compile else "PyTorch")
+
+
+def _progress(verdict: pb.Verdict) -> tuple[bool, int]:
+    return verdict.stage in _PASSED, len(verdict.trials)

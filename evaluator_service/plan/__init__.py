@@ -1,0 +1,1 @@
+"""Reads, checks and rules on plans. Imports no torch."""

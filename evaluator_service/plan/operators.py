@@ -1,0 +1,37 @@
+"""The allow-list of torch operators, and the role of each."""
+
+import enum
+import tomllib
+from importlib import resources
+
+from kernel_env.v1.plan_pb2 import Operator
+
+
+class Role(enum.Enum):
+    """See operators.toml."""
+
+    MOVEMENT = "movement"
+    SELECTION = "selection"
+    DRAW = "draw"
+    RANDOM = "random"
+    LIBRARY = "library"
+    LAYER = "layer"
+    ARITHMETIC = "arithmetic"
+
+
+_TABLE = tomllib.loads(resources.files(__package__).joinpath("operators.toml").read_text())
+ROLES = {name: Role(role) for role, names in _TABLE.items() for name in names.split()}
+
+
+def base_name(operator: Operator) -> str:
+    """The name without the underscore that marks an in-place form."""
+    return operator.name if operator.name.endswith("__") else operator.name.removesuffix("_")
+
+
+def role_of(operator: Operator) -> Role | None:
+    """None for an operator that is not allowed."""
+    return ROLES.get(base_name(operator))
+
+
+def is_random(operator: Operator) -> bool:
+    return role_of(operator) in (Role.DRAW, Role.RANDOM)

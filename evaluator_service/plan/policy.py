@@ -1,0 +1,88 @@
+"""Rules on whether Triton did the work, by following the data through a plan."""
+
+from collections.abc import Iterable, Iterator
+
+from evaluator_service.plan import steps as flow
+from evaluator_service.plan.dtypes import FLOAT_BYTES
+from evaluator_service.plan.operators import Role, base_name, role_of
+from evaluator_service.rejection import Rejected
+from kernel_env.v1.plan_pb2 import Operator, Plan, PlanStep
+from kernel_env.v1.verdict_pb2 import POLICY_ANY, POLICY_LIBRARY, STAGE_FORMAT, Policy
+
+_RULES = {
+    False: "torch may only allocate, view, copy, cast, fill, pad and concatenate",
+    True: "torch may only move data and do convolutions, matmuls and attention",
+}
+
+
+def check_torch_work(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: flow.Kernels | None) -> None:
+    """Refuses torch arithmetic on input data. Without kernels it refuses only what is already certain."""
+    if not any(flow.launches_in(plan.steady.steps)):
+        used = ", ".join(dict.fromkeys(f"torch.{base_name(s.operator)}" for s in _torch_work(plan, None)))
+        instead = f" It calls {used} instead." if used else ""
+        raise Rejected(STAGE_FORMAT, f"forward launches no Triton kernel when it is called again.{instead}")
+    if policy == POLICY_ANY:
+        return
+    task_roles = {role_of(step.operator) for step in _torch_work(task, None)}
+    library_allowed = policy == POLICY_LIBRARY and Role.LIBRARY in task_roles and len(task_roles) > 1
+    for step in _torch_work(plan, kernels):
+        if not (library_allowed and role_of(step.operator) is Role.LIBRARY):
+            message = (
+                f"torch.{base_name(step.operator)} works on data that depends on the inputs. "
+                f"Here {_RULES[library_allowed]}; do the rest in Triton."
+            )
+            raise Rejected(STAGE_FORMAT, message, step.line)
+
+
+def check_kernels(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: flow.Kernels) -> list[str]:
+    """Applies the whole policy. Returns the narrow floats in use, where the policy lets them by."""
+    check_torch_work(plan, task, policy, kernels)
+    feeding, _ = flow.needed_for((view.buffer for view in plan.steady.outputs), plan.steady.steps, kernels)
+    storing = [kernels[launch.kernel] for launch in flow.launches_in(feeding) if flow.stored(launch, kernels)]
+    if not storing:
+        raise Rejected(STAGE_FORMAT, "The output does not depend on anything that a Triton kernel stores.")
+    if policy == POLICY_LIBRARY and any(_torch_work(plan, kernels)) and not any(k.computes for k in storing):
+        raise Rejected(STAGE_FORMAT, "The Triton kernels only copy what torch computed.")
+
+    task_floats = _floats_in_steps(task.steady.steps)
+    narrowest = min((FLOAT_BYTES[name] for name in task_floats), default=0)
+    used = _floats_in_steps(plan.steady.steps).union(
+        *(kernels[launch.kernel].float_types for launch in flow.launches_in(plan.steady.steps))
+    )
+    narrow = sorted(name for name in used if FLOAT_BYTES[name] < narrowest)
+    if narrow and policy != POLICY_ANY:
+        message = f"It uses {', '.join(narrow)}, but the task computes in {8 * narrowest}-bit floats."
+        raise Rejected(STAGE_FORMAT, f"{message} Keep that precision; TF32 in tl.dot is fine.")
+    return narrow
+
+
+def _floats_in_steps(steps: Iterable[PlanStep]) -> set[str]:
+    return {view.dtype for step in steps for view in flow.views_of(step)} & FLOAT_BYTES.keys()
+
+
+def _torch_work(plan: Plan, kernels: flow.Kernels | None) -> Iterator[PlanStep]:
+    """The steps in which torch does more than move data that depends on the inputs."""
+    tainted: set[int] = set()
+    for call in (plan.first, plan.steady):
+        tainted.update(view.buffer for view in call.inputs)
+        for step in flow.leaves(call.steps):
+            if step.HasField("launch") and kernels is not None:
+                # Whatever its arguments: a kernel can reach all memory, so anything it stores may be input.
+                tainted |= flow.stored(step.launch, kernels)
+            elif step.HasField("operator") and _reads(step.operator, tainted):
+                if not _only_moves(step.operator, tainted):
+                    yield step
+                tainted.update(step.operator.created, step.operator.changed)
+
+
+def _reads(operator: Operator, buffers: set[int]) -> bool:
+    name = base_name(operator)
+    takes_only_a_shape = name.endswith("_like") or name.startswith("new_")
+    return not takes_only_a_shape and any(view.buffer in buffers for view in flow.operands(operator))
+
+
+def _only_moves(operator: Operator, tainted: set[int]) -> bool:
+    if role_of(operator) is Role.SELECTION:
+        indices = flow.tensors_in([*operator.args[1:], *operator.kwargs.values()])
+        return not any(view.buffer in tainted for view in indices)
+    return role_of(operator) is Role.MOVEMENT

@@ -1,0 +1,102 @@
+"""What the steps of a plan read and write."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from evaluator_service.plan.dtypes import ELEMENT_BYTES
+from kernel_env.v1.plan_pb2 import CompiledKernel, Launch, LaunchArgument, Operator, PlanStep, Value, View
+
+Kernels = Sequence[CompiledKernel]
+
+
+def view_bytes(view: View) -> int:
+    return math.prod(view.shape) * ELEMENT_BYTES[view.dtype]
+
+
+def items_of(value: Value) -> Sequence[Value]:
+    kind = value.WhichOneof("kind")
+    return getattr(value, kind).items if kind in ("list", "tuple", "dict") else ()
+
+
+def tensors_in(values: Iterable[Value]) -> Iterator[View]:
+    for value in values:
+        if value.HasField("tensor"):
+            yield value.tensor
+        else:
+            yield from tensors_in(items_of(value))
+
+
+def operands(operator: Operator) -> Iterator[View]:
+    yield from tensors_in(operator.args)
+    yield from tensors_in(operator.kwargs.values())
+
+
+def memory_of(argument: LaunchArgument) -> View | None:
+    kind = argument.WhichOneof("kind")
+    return getattr(argument, kind) if kind in ("pointer", "tensor_descriptor") else None
+
+
+def leaves(steps: Iterable[PlanStep]) -> Iterator[PlanStep]:
+    """The steps, with each autotune choice replaced by all that it might run."""
+    for step in steps:
+        if step.HasField("choice"):
+            yield from step.choice.before_tuning
+            for option in step.choice.options:
+                yield from option.steps
+            yield from step.choice.after_tuning
+        else:
+            yield step
+
+
+def operators_in(steps: Iterable[PlanStep]) -> Iterator[Operator]:
+    return (step.operator for step in leaves(steps) if step.HasField("operator"))
+
+
+def launches_in(steps: Iterable[PlanStep]) -> Iterator[Launch]:
+    return (step.launch for step in leaves(steps) if step.HasField("launch"))
+
+
+def views_of(step: PlanStep) -> Iterator[View]:
+    for leaf in leaves([step]):
+        if leaf.HasField("operator"):
+            yield from operands(leaf.operator)
+            yield from leaf.operator.results
+        elif leaf.HasField("launch"):
+            yield from (view for view in map(memory_of, leaf.launch.arguments) if view is not None)
+
+
+def touched(step: PlanStep) -> set[int]:
+    """The buffers that a step makes, reads or writes."""
+    return {view.buffer for view in views_of(step)} | created(step)
+
+
+def created(step: PlanStep) -> set[int]:
+    made = {leaf.allocate for leaf in leaves([step]) if leaf.HasField("allocate")}
+    return made.union(*(operator.created for operator in operators_in([step])))
+
+
+def stored(launch: Launch, kernels: Kernels | None) -> set[int]:
+    """The buffers that a launch may write. Before its kernel is compiled, that is all that it gets."""
+    indices = range(len(launch.arguments)) if kernels is None else kernels[launch.kernel].stored_parameters
+    views = (memory_of(launch.arguments[index]) for index in indices)
+    return {view.buffer for view in views if view is not None}
+
+
+def written(step: PlanStep, kernels: Kernels | None) -> set[int]:
+    """The buffers that a step makes or changes."""
+    return created(step).union(
+        *(operator.changed for operator in operators_in([step])),
+        *(stored(launch, kernels) for launch in launches_in([step])),
+    )
+
+
+def needed_for(
+    buffers: Iterable[int], steps: Sequence[PlanStep], kernels: Kernels | None
+) -> tuple[list[PlanStep], set[int]]:
+    """The steps that the buffers' contents depend on, and every buffer that those steps touch."""
+    wanted, kept = set(buffers), []
+    for step in reversed(steps):
+        if not wanted.isdisjoint(written(step, kernels)):
+            kept.append(step)
+            wanted |= touched(step)
+    return kept[::-1], wanted

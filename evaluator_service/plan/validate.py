@@ -1,0 +1,206 @@
+"""Checks that a plan is well formed and bounded, so that the runner can trust it."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from evaluator_service.plan import steps as flow
+from evaluator_service.plan.dtypes import ELEMENT_BYTES, MEMORY_FORMATS
+from evaluator_service.plan.operators import role_of
+from evaluator_service.rejection import Rejected
+from kernel_env.v1.plan_pb2 import Choice, KernelSource, Launch, Operator, Plan, PlanStep, Value, View
+from kernel_env.v1.verdict_pb2 import STAGE_FORMAT, STAGE_RUNTIME
+
+MAX_PLAN_BYTES = 32 << 20
+MAX_STEPS = 100_000
+MAX_KERNELS = 512
+MAX_WEIGHTS = 8192
+MAX_OUTPUTS = 64
+MAX_RANK = 16
+MAX_NESTING = 8
+MAX_NAME_CHARS = 200
+MAX_BUFFER_BYTES = 1 << 40
+MAX_GRID = (2**31 - 1, 65535, 65535)
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise Rejected(STAGE_FORMAT, f"The recorded plan is invalid: {problem}.")
+
+
+def validate_task(plan: Plan) -> None:
+    require(not plan.kernels, "a task can't launch Triton kernels")
+    checker = _Checker(plan)
+    checker.check_module()
+    checker.check_values(plan.init_arguments)
+    checker = _Checker(plan)
+    checker.check_steps(plan.draw.steps)
+    checker.check_values(plan.arguments)
+    require(list(flow.tensors_in(plan.arguments)) == list(plan.draw.outputs), "its inputs are inconsistent")
+    _check_inputs(plan, plan)
+
+
+def validate_candidate(plan: Plan, task: Plan) -> None:
+    require(not (plan.HasField("draw") or plan.arguments or plan.init_arguments), "it brings its own inputs")
+    _Checker(plan).check_module()
+    _check_inputs(plan, task)
+
+
+def check_launches(plan: Plan, kernels: flow.Kernels) -> None:
+    """Checks each launch against the parameters that the compiler found in its kernel."""
+    for launch in flow.launches_in([*plan.init, *plan.first.steps, *plan.steady.steps]):
+        kernel = kernels[launch.kernel]
+        if not kernel.error:
+            given = [argument.WhichOneof("kind") for argument in launch.arguments]
+            expected = [_argument_kind(name) for name in kernel.parameter_types]
+            require(given == expected, f"the arguments of {kernel.name} don't fit its parameters")
+
+
+def _argument_kind(parameter_type: str) -> str:
+    if parameter_type == "descriptor":
+        return "tensor_descriptor"
+    return {"*": "pointer", "i": "integer"}.get(parameter_type[0], "real")
+
+
+def _check_inputs(plan: Plan, task: Plan) -> None:
+    def layout(owner: Plan, views: Sequence[View]) -> list[object]:
+        order = [view.buffer for view in views]
+        return [
+            (order.index(v.buffer), owner.buffers[v.buffer].size_bytes, v.dtype, v.offset, v.shape, v.strides)
+            for v in views
+        ]
+
+    for call in (plan.first, plan.steady):
+        require(len(call.inputs) == len(task.draw.outputs), "it has other inputs than the task")
+        require(layout(plan, call.inputs) == layout(task, task.draw.outputs), "its inputs are not the task's")
+
+
+class _Checker:
+    """Walks a plan in order, and knows which buffers exist so far."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._step_count = 0
+        self._group_sizes: dict[int, int] = {}
+        self._ever_made = {index for index, buffer in enumerate(plan.buffers) if buffer.HasField("data")}
+        self._alive = set(self._ever_made)
+
+    def check_module(self) -> None:
+        plan = self._plan
+        require(len(plan.buffers) <= 4 * MAX_STEPS, "it has too many buffers")
+        require(len(plan.kernels) <= MAX_KERNELS, f"it needs over {MAX_KERNELS} compilations")
+        require(len(plan.weights) <= MAX_WEIGHTS, f"it has over {MAX_WEIGHTS} weights")
+        for buffer in plan.buffers:
+            if buffer.size_bytes > MAX_BUFFER_BYTES:
+                raise Rejected(STAGE_RUNTIME, f"Out of memory: one tensor takes {buffer.size_bytes:,} bytes.")
+            require(not buffer.HasField("data") or len(buffer.data) == buffer.size_bytes, "a constant is cut")
+        for kernel in plan.kernels:
+            self._check_kernel(kernel)
+        self.check_steps(plan.init)
+        for weight in plan.weights:
+            require(len(weight.name) <= MAX_NAME_CHARS, "a weight's name is too long")
+            self._check_views([weight.view])
+        for call in (plan.first, plan.steady):
+            for index in {view.buffer for view in call.inputs}:
+                self._make(index)
+            self._check_views(call.inputs)
+            self.check_steps(call.steps)
+            self._check_views(call.outputs)
+        require(
+            1 <= len(plan.steady.outputs) <= MAX_OUTPUTS, f"forward must return 1 to {MAX_OUTPUTS} tensors"
+        )
+
+    def check_steps(self, steps: Iterable[PlanStep], inside_choice: bool = False) -> None:
+        for step in steps:
+            self._step_count += 1
+            require(self._step_count <= MAX_STEPS, f"it has over {MAX_STEPS:,} operators and launches")
+            match step.WhichOneof("kind"):
+                case "allocate":
+                    self._make(step.allocate)
+                case "operator":
+                    self._check_operator(step.operator, step.line)
+                case "launch":
+                    self._check_launch(step.launch, step.line)
+                case "choice" if not inside_choice:
+                    self._check_choice(step.choice)
+                case _:
+                    require(False, "a step is empty, or autotuning is nested")
+
+    def check_values(self, values: Iterable[Value], depth: int = 0) -> None:
+        for value in values:
+            require(depth <= MAX_NESTING, "an argument is nested too deeply")
+            match value.WhichOneof("kind"):
+                case "tensor":
+                    self._check_views([value.tensor])
+                case "dtype":
+                    require(value.dtype in ELEMENT_BYTES, "it names an unknown dtype")
+                case "memory_format":
+                    require(value.memory_format in MEMORY_FORMATS, "it names an unknown memory format")
+                case "dict":
+                    require(len(value.dict.items) % 2 == 0, "a dict has a key without a value")
+            self.check_values(flow.items_of(value), depth + 1)
+
+    def _make(self, index: int) -> None:
+        require(index < len(self._plan.buffers), "it names an unknown buffer")
+        require(index not in self._ever_made, "a buffer is made twice")
+        self._ever_made.add(index)
+        self._alive.add(index)
+
+    def _check_views(self, views: Iterable[View]) -> None:
+        for view in views:
+            require(view.buffer in self._alive, "a tensor is used that no recorded step made")
+            require(view.dtype in ELEMENT_BYTES, f"the dtype {view.dtype[:40]!r} is not supported")
+            require(len(view.shape) == len(view.strides) <= MAX_RANK, "a tensor has too many dimensions")
+            extents = (view.offset, math.prod(view.shape), *view.shape, *view.strides)
+            require(max(extents) <= MAX_BUFFER_BYTES, "a tensor is too large")
+            if 0 not in view.shape:
+                last = view.offset + sum((n - 1) * s for n, s in zip(view.shape, view.strides, strict=True))
+                size_bytes = self._plan.buffers[view.buffer].size_bytes
+                require(
+                    (last + 1) * ELEMENT_BYTES[view.dtype] <= size_bytes, "a view reaches past its buffer"
+                )
+
+    def _check_operator(self, operator: Operator, line: int) -> None:
+        if role_of(operator) is None:
+            raise Rejected(STAGE_FORMAT, f"The operator torch.{operator.name[:80]} is not allowed.", line)
+        overload = operator.overload
+        require(overload.isidentifier() and not overload.startswith("_"), "an overload has a bad name")
+        self.check_values(operator.args)
+        self.check_values(operator.kwargs.values())
+        given = {view.buffer for view in flow.operands(operator)}
+        require(given.issuperset(operator.changed), "an operator changes a buffer that it does not get")
+        for index in operator.created:
+            self._make(index)
+        self._check_views(operator.results)
+        returned = {view.buffer for view in operator.results}
+        require(returned - given == set(operator.created), "an operator's results are inconsistent")
+
+    def _check_launch(self, launch: Launch, line: int) -> None:
+        require(launch.kernel < len(self._plan.kernels), "it launches an unknown kernel")
+        require(len(launch.grid) == 3 and 0 not in launch.grid, "a grid is empty")
+        if any(size > limit for size, limit in zip(launch.grid, MAX_GRID, strict=True)):
+            message = f"The grid {tuple(launch.grid)} is over CUDA's limit of {MAX_GRID}."
+            raise Rejected(STAGE_RUNTIME, message, line)
+        for argument in launch.arguments:
+            require(argument.WhichOneof("kind"), "a kernel argument is empty")
+            if (view := flow.memory_of(argument)) is not None:
+                self._check_views([view])
+
+    def _check_choice(self, choice: Choice) -> None:
+        size = self._group_sizes.setdefault(choice.group, len(choice.options))
+        require(0 < size == len(choice.options), "an autotuned kernel's configs change between launches")
+        require(all(len(option.config) <= 1000 for option in choice.options), "a config is too long")
+        hooks = [*choice.before_tuning, *choice.after_tuning]
+        require(not any(step.HasField("launch") for step in hooks), "a tuning hook launches a kernel")
+        # What one option makes is gone after it, since the others never made it.
+        for steps in (hooks, *(option.steps for option in choice.options)):
+            self.check_steps(steps, inside_choice=True)
+            for step in steps:
+                self._alive -= flow.created(step)
+
+    @staticmethod
+    def _check_kernel(kernel: KernelSource) -> None:
+        require(
+            kernel.num_warps.bit_count() == 1 and kernel.num_warps <= 1024, "num_warps is not a power of 2"
+        )
+        require(kernel.num_ctas in (1, 2, 4, 8), "num_ctas must be 1, 2, 4 or 8")
+        require(kernel.num_stages <= 64, "num_stages is over 64")

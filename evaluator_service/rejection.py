@@ -1,0 +1,17 @@
+"""The ways in which an evaluation ends early."""
+
+from kernel_env.v1.verdict_pb2 import Stage
+
+
+class Rejected(Exception):
+    """The candidate failed, at this stage and, if known, this line of its source."""
+
+    def __init__(self, stage: Stage.ValueType, message: str, line: int = 0) -> None:
+        super().__init__(message)
+        self.stage = stage
+        self.message = message
+        self.line = line
+
+
+class InfrastructureFault(Exception):
+    """The evaluator failed, through no fault of the candidate or the task."""

@@ -1,0 +1,1 @@
+"""Replays validated plans, compares and times. Trusted: it runs no foreign Python."""

@@ -1,0 +1,167 @@
+"""A candidate's plan, replayed with the reference's weights."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from evaluator_service.plan import steps as flow
+from evaluator_service.rejection import InfrastructureFault, Rejected
+from evaluator_service.runner.compare import Fingerprinter
+from evaluator_service.runner.device import Device
+from evaluator_service.runner.faults import DEVICE_ERRORS, first_line, is_hardware
+from evaluator_service.runner.module import Inputs, Module
+from evaluator_service.runner.reference import Reference
+from evaluator_service.runner.replay import Launcher
+from evaluator_service.runner.trials import Draw
+from kernel_env.v1.plan_pb2 import PlanStep
+from kernel_env.v1.verdict_pb2 import STAGE_CORRECTNESS, STAGE_RUNTIME, STAGE_TIMEOUT
+from kernel_env.v1.workers_pb2 import JudgeJob, Substitution
+
+MIN_LIMIT_S = 2.0
+LIMIT_OVER_REFERENCE = 50
+# Not the candidate's time: queueing a step, and a library's start on an operator that it has not seen.
+HOST_STEP_S = 1e-3
+LIBRARY_START_S = 20.0
+
+
+@dataclass
+class Run:
+    outputs: list[torch.Tensor]
+    # None unless they are known to be as they were drawn.
+    inputs: Inputs | None = None
+    device_ms: float = 0.0
+    wall_s: float = 1.0
+
+
+def limit_s(job: JudgeJob) -> float:
+    """For one call on the device."""
+    return max(MIN_LIMIT_S, LIMIT_OVER_REFERENCE * job.reference_ms / 1000)
+
+
+class Candidate:
+    def __init__(self, job: JudgeJob, reference: Reference, device: Device, launcher: Launcher) -> None:
+        self.module = Module(job.candidate, device.torch, job.kernels, launcher)
+        self._job = job
+        self._reference = reference
+        self._device = device
+        self._fingerprinter = Fingerprinter()
+        # Whether the device is known to be at the module's current step.
+        self._in_step = False
+
+    def build(self) -> None:
+        weights = self._reference.weights()
+        due: dict[int, list[Substitution]] = defaultdict(list)
+        for substitution in self._job.substitutions:
+            due[substitution.after_steps].append(substitution)
+
+        def substitute(done: int) -> None:
+            for substitution in due.get(done, ()):
+                source = weights[substitution.reference_weight]
+                target = self.module.memory.tensor(
+                    self.module.plan.weights[substitution.candidate_weight].view
+                )
+                target.copy_(source.t() if substitution.transposed else source.reshape(target.shape))
+
+        with self._blamed(LIBRARY_START_S):
+            self.module.construct(substitute)
+            weights.clear()
+            self._reference.module.release()
+            self.module.settle(self._reference.first_inputs)
+
+    def rehearse(self, draw: Draw) -> None:
+        """Tunes, loads what the steps need, and waits after each, so that a fault has a line."""
+        steady = self.module.steady
+        if not steady.steps:
+            return
+        inputs = self._reference.inputs(draw)
+        # A last kernel has nothing to warm up, and a slow one would cost a whole run.
+        skip_last = not steady.steps[-1].HasField("operator")
+        with contextlib.ExitStack() as limits:
+
+            def next_step(done: int) -> None:
+                limits.close()
+                if done < len(steady.steps):
+                    is_library = any(flow.operators_in([steady.steps[done]]))
+                    limits.enter_context(self._blamed(LIBRARY_START_S if is_library else 0, in_step=True))
+
+            with self._blamed(LIBRARY_START_S):
+                self.module.arm(inputs)
+            steady.run(next_step, skip_last)
+        self.module.forget_call()
+
+    def run(self, draw: Draw, checked: bool) -> Run:
+        start = time.perf_counter()
+        module, steady = self.module, self.module.steady
+        inputs = self._reference.inputs(draw)
+        before = self._fingerprinter.of(inputs) if checked else None
+        self._arm(draw, inputs)
+        with self._blamed():
+            device_ms = self._device.time(self, len(steady.steps), steady.run)
+        run = Run(module.outputs(), None, device_ms, time.perf_counter() - start)
+        if checked:
+            if module.scratch.overrun():
+                message = "A kernel wrote out of bounds, just before or after a tensor. Check its masks."
+                raise Rejected(STAGE_RUNTIME, message, self._suspect().line)
+            if self._fingerprinter.of(inputs) == before:
+                run.inputs = inputs
+            elif not self._reference.module.writes_inputs:
+                raise Rejected(STAGE_CORRECTNESS, "forward changed its inputs. Write to a new tensor.")
+        module.forget_call()
+        return run
+
+    def time_each_step(self, draw: Draw) -> list[float]:
+        assert self._device.stopwatch is not None
+        steady = self.module.steady
+        self._arm(draw, self._reference.inputs(draw))
+        with self._blamed():
+            return self._device.stopwatch.time_each_step(self, len(steady.steps), steady.run)
+
+    def _arm(self, draw: Draw, inputs: Inputs) -> None:
+        with self._blamed(LIBRARY_START_S):
+            self.module.arm(inputs)
+        self._device.seed(draw.seed + 1)
+
+    @contextlib.contextmanager
+    def _blamed(self, allowance_s: float = 0.0, in_step: bool = False) -> Iterator[None]:
+        """Running out of memory is left to the caller, who knows what else holds some."""
+        self._in_step = in_step
+        self._device.allow_tf32(True)
+        seconds = limit_s(self._job) + allowance_s + HOST_STEP_S * len(self.module.steady.steps)
+        try:
+            with self._device.deadline(seconds, self._timeout):
+                yield
+        except torch.OutOfMemoryError:
+            raise
+        except DEVICE_ERRORS as error:
+            if is_hardware(error):
+                raise InfrastructureFault(first_line(error)) from error
+            is_fault = first_line(error).startswith("CUDA error")
+            hint = (
+                " Check each offset and mask; offsets past 2**31 need int64."
+                if "illegal" in str(error)
+                else ""
+            )
+            line = (self._suspect() if is_fault else self._current()).line
+            raise Rejected(STAGE_RUNTIME, f"{first_line(error).rstrip('.')}.{hint}", line) from error
+
+    def _timeout(self) -> Rejected:
+        message = (
+            f"One call ran for over {limit_s(self._job):.3g} s on the GPU, where the reference takes "
+            f"{self._job.reference_ms:.3g} ms. It hangs, or is far too slow."
+        )
+        return Rejected(STAGE_TIMEOUT, message, self._suspect().line)
+
+    def _current(self) -> PlanStep:
+        routine = self.module.active
+        return routine.steps[routine.position] if routine.steps else PlanStep()
+
+    def _suspect(self) -> PlanStep:
+        """The step behind a failure on the device, which reports late: known in step, or with one kernel."""
+        if self._in_step:
+            return self._current()
+        launching = {step.line: step for step in self.module.active.steps if any(flow.launches_in([step]))}
+        return launching.popitem()[1] if len(launching) == 1 else PlanStep()

@@ -1,0 +1,91 @@
+"""Decides whether a candidate is right. The same on the GPU and in the interpreter."""
+
+import math
+from collections.abc import Callable
+
+import torch
+
+from evaluator_service.rejection import Rejected
+from evaluator_service.runner import compare
+from evaluator_service.runner.candidate import Run
+from evaluator_service.runner.faults import TaskFailed
+from evaluator_service.runner.reference import MAX_TOLERANCE, Reference
+from evaluator_service.runner.trials import Draw
+from kernel_env.v1 import verdict_pb2 as pb
+
+_INPUTS = {
+    pb.INPUT_KIND_TASK: "the task's own inputs",
+    pb.INPUT_KIND_SIGNED: "inputs of both signs",
+    pb.INPUT_KIND_RESCALED: "inputs of both signs, several times larger than the task's",
+    pb.INPUT_KIND_OUTLIERS: "inputs with a few large outliers",
+    pb.INPUT_KIND_POSITION_SCALED: "inputs whose rows and columns each have their own scale",
+    pb.INPUT_KIND_NEAR_UNIT: "inputs near 1 and -1",
+}
+
+
+class Judge:
+    def __init__(self, reference: Reference, run_candidate: Callable[[Draw, bool], Run]) -> None:
+        self.trials: list[pb.Trial] = []
+        self._reference = reference
+        self._run_candidate = run_candidate
+
+    def run(self, draw: Draw, checked: bool) -> tuple[float, float]:
+        """Device milliseconds and wall-clock seconds of the candidate. Raises `Rejected` if it is wrong."""
+        run = self._run_candidate(draw, checked)
+        if checked:
+            self._check(draw, run)
+        return run.device_ms, run.wall_s
+
+    def _check(self, draw: Draw, run: Run) -> None:
+        # The reference is built only now, so nothing of it was there for the candidate to read or change.
+        reference = self._reference
+        reference.build()
+        expected = reference.outputs(draw, run.inputs or reference.inputs(draw))
+        run.inputs = None
+
+        tolerances = [reference.base_tolerance(want) for want in expected]
+        gaps = _differences(run.outputs, expected, tolerances)
+        if not all(map(compare.Tolerance.admits, tolerances, gaps)):
+            tolerances = self._widened(draw, expected, tolerances)
+            gaps = _differences(run.outputs, expected, tolerances)
+        reference.module.release()
+
+        failed = [index for index, gap in enumerate(gaps) if not tolerances[index].admits(gap)]
+        index = failed[0] if failed else max(range(len(gaps)), key=lambda i: gaps[i].error)
+        gap, tolerance = gaps[index], tolerances[index]
+        self.trials.append(
+            pb.Trial(kind=draw.kind, seed=draw.seed, error=gap.error, tolerance=tolerance.error)
+        )
+        if failed:
+            subject = f"Output {index}" if len(gaps) > 1 else "The output"
+            passed = ", though it is right on the task's own" if draw.kind != pb.INPUT_KIND_TASK else ""
+            sentences = [
+                f"{subject} is wrong on {_INPUTS[draw.kind]}{passed}.",
+                compare.locate(run.outputs[index], expected[index], tolerance, gap.scale),
+            ]
+            if compare.is_inexact(expected[index]) and math.isfinite(gap.error):
+                sentences.append(
+                    f"The relative L2 error is {gap.error:.2g}; {tolerance.error:.2g} is allowed."
+                )
+            raise Rejected(pb.STAGE_CORRECTNESS, " ".join(sentences))
+
+    def _widened(
+        self, draw: Draw, expected: list[torch.Tensor], base: list[compare.Tolerance]
+    ) -> list[compare.Tolerance]:
+        """Measuring the reference's own error costs a run, so it is done only when it could matter."""
+        widened = self._reference.tolerances(draw, expected)
+        if all(tolerance.error <= MAX_TOLERANCE for tolerance in widened):
+            return widened
+        if draw.kind != pb.INPUT_KIND_TASK:
+            raise TaskFailed("the reference is unstable", draw.kind)
+        capped = compare.Tolerance.of(MAX_TOLERANCE)
+        return [
+            wide if wide.error <= MAX_TOLERANCE else capped if narrow.error else narrow
+            for narrow, wide in zip(base, widened, strict=True)
+        ]
+
+
+def _differences(
+    outputs: list[torch.Tensor], expected: list[torch.Tensor], tolerances: list[compare.Tolerance]
+) -> list[compare.Difference]:
+    return list(map(compare.difference, outputs, expected, (tolerance.slack for tolerance in tolerances)))

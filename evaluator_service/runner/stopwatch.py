@@ -1,0 +1,64 @@
+"""Device time with a cold L2, and without the host's time."""
+
+import itertools
+import time
+from collections.abc import Callable
+
+import torch
+
+from evaluator_service.runner.replay import Tick
+
+# The driver queues about a thousand launches and then blocks the host, so long calls go in laps.
+STEPS_PER_LAP = 128
+CYCLES_PER_S = 2e9
+BASE_LEAD_S = 2e-4
+GUESSED_STEP_S = 1e-4
+MAX_LEAD_S = 0.03
+
+
+class Stopwatch:
+    """The device spins while the host queues a lap, so that the lap runs without gaps."""
+
+    def __init__(self, device: torch.device) -> None:
+        cache_bytes = torch.cuda.get_device_properties(device).L2_cache_size
+        self._flush = torch.empty(max(2 * cache_bytes, 1 << 20) // 8, dtype=torch.int64, device=device)
+        self._owner: int | None = None
+        self._queueing_s: list[float] = []
+
+    def time(self, owner: object, steps: int, run: Callable[[Tick], None]) -> float:
+        """Runs of one `owner` learn from each other how far ahead the host must be."""
+        return sum(self._laps(owner, steps, run, every_step=False))
+
+    def time_each_step(self, owner: object, steps: int, run: Callable[[Tick], None]) -> list[float]:
+        return self._laps(owner, steps, run, every_step=True)
+
+    def _laps(self, owner: object, steps: int, run: Callable[[Tick], None], every_step: bool) -> list[float]:
+        if self._owner != id(owner):
+            self._owner, self._queueing_s = id(owner), []
+        # A first run loads libraries, so its host time says nothing about the next.
+        learnt_s = 2 * self._queueing_s[-1] if len(self._queueing_s) > 1 else 0
+        lead_s = min(MAX_LEAD_S, BASE_LEAD_S + max(learnt_s, GUESSED_STEP_S * min(steps, STEPS_PER_LAP)))
+        laps: list[list[torch.cuda.Event]] = []
+        starts: list[float] = []
+
+        def mark() -> None:
+            event = torch.cuda.Event(enable_timing=True)
+            event.record()
+            laps[-1].append(event)
+
+        def tick(done: int) -> None:
+            new_lap = done % STEPS_PER_LAP == 0 and (done < steps or not laps)
+            if laps and (every_step or new_lap or done == steps):
+                mark()
+            if new_lap:
+                starts.append(time.perf_counter())
+                torch.cuda._sleep(int(lead_s * CYCLES_PER_S))
+                if not laps:
+                    self._flush.zero_()
+                laps.append([])
+                mark()
+
+        run(tick)
+        self._queueing_s.append(max(b - a for a, b in itertools.pairwise([*starts, time.perf_counter()])))
+        torch.cuda.synchronize()
+        return [start.elapsed_time(end) for lap in laps for start, end in itertools.pairwise(lap)]

@@ -1,0 +1,84 @@
+"""Seeds for an evaluation, and the order of its timed runs."""
+
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from kernel_env.v1.verdict_pb2 import INPUT_KIND_TASK, InputKind
+
+# Wall-clock time for runs beyond the checked ones.
+REPEAT_BUDGET_S = 0.03
+MAX_REPEATS = 7
+# A kind that is slower than the others by more than this is run again, in case it was disturbed.
+OUTLIER_RATIO = 1.01
+# Past this, a rerun costs more than the precision is worth.
+SLOW_MS = 100.0
+# How far unchecked runs can bring a time below that of the checked ones.
+UNCHECKED_RATIO = 0.95
+UNCHECKED_MS = 0.003
+
+Kind = InputKind.ValueType
+
+
+@dataclass(frozen=True)
+class Draw:
+    kind: Kind
+    seed: int
+
+
+class Draws:
+    """Every seed of one evaluation follows from its own, so that it can be run again."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self.random = random.Random(seed)
+        self.weights_seed = self.random.getrandbits(62)
+
+    def of_trial(self, index: int, kind: Kind) -> Draw:
+        return Draw(kind, random.Random(f"{self._seed}/{index}").getrandbits(62))
+
+    def extra(self, kind: Kind = INPUT_KIND_TASK) -> Draw:
+        return Draw(kind, self.random.getrandbits(62))
+
+
+def _repeats(one_run_s: float, kinds: int) -> int:
+    return min(MAX_REPEATS, 1 + int(REPEAT_BUDGET_S / (kinds * one_run_s)))
+
+
+def slowest_kind_ms(
+    kinds: Sequence[Kind], draws: Draws, run: Callable[[Draw, bool], tuple[float, float]]
+) -> float:
+    """Times each kind of input, and gives the slowest.
+
+    `run(draw, checked)` gives device milliseconds, and the wall-clock seconds without any check. One run of
+    each kind is checked, at a random place among them, so a kernel can't know when it may skip its work.
+    """
+    times: list[list[float]] = []
+    checked_ms: list[float] = []
+    repeats = 1
+    for index, kind in enumerate(kinds):
+        times.append([run(draws.extra(kind), False)[0] for _ in range(draws.random.randrange(repeats))])
+        device_ms, wall_s = run(draws.of_trial(index, kind), True)
+        checked_ms.append(device_ms)
+        times[-1].append(device_ms)
+        repeats = max(repeats, _repeats(wall_s, len(kinds)))
+        times[-1] += [run(draws.extra(kind), False)[0] for _ in range(repeats - len(times[-1]))]
+
+    typical = [statistics.median_low(samples) for samples in times]
+    usual = statistics.median(typical)
+    for index, kind in enumerate(kinds):
+        if usual < SLOW_MS and typical[index] > OUTLIER_RATIO * usual:
+            again = [run(draws.extra(kind), False)[0] for _ in range(repeats)]
+            typical[index] = min(typical[index], statistics.median_low(again))
+    return max(*typical, UNCHECKED_RATIO * statistics.median_low(checked_ms) - UNCHECKED_MS)
+
+
+def typical_ms(run: Callable[[], float]) -> float:
+    """The median of a few runs, after one to warm up."""
+    run()
+    start = time.perf_counter()
+    samples = [run()]
+    count = max(3, _repeats(time.perf_counter() - start, 1))
+    return statistics.median_low(samples + [run() for _ in range(count - 1)])

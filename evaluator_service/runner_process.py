@@ -1,0 +1,119 @@
+"""One GPU's runner, with warm spares to take over from it."""
+
+import asyncio
+import contextlib
+from collections import deque
+
+import structlog
+
+from evaluator_service import metrics
+from evaluator_service.rejection import InfrastructureFault
+from evaluator_service.sandbox.fork_server import Child, ChildEnded, ForkServer, SandboxFault
+from kernel_env.v1.evaluator_pb2 import Gpu
+from kernel_env.v1.workers_pb2 import RunnerJob, RunnerReply
+
+START_LIMIT_S = 300.0
+# The runner's own watchdog ends hangs long before this.
+JOB_LIMIT_S = 900.0
+MAX_REPLY_BYTES = 16 << 20
+START_ATTEMPTS = 3
+
+log = structlog.get_logger()
+
+
+class RunnerDied(InfrastructureFault):
+    """The runner ended in the middle of a job, which the job may have brought about."""
+
+
+async def exchange(child: Child, job: RunnerJob, limit_s: float) -> RunnerReply:
+    await child.send(job.SerializeToString())
+    return RunnerReply.FromString(await child.receive(limit_s, MAX_REPLY_BYTES))
+
+
+class Runner:
+    """`index` is the GPU's, or -1 for the CPU."""
+
+    def __init__(self, server: ForkServer, gpu: Gpu, index: int, spares: int) -> None:
+        self.gpu = gpu
+        self.index = index
+        self._server = server
+        self._spare_count = spares
+        self._spares: deque[asyncio.Task[Child]] = deque()
+        self._child: Child | None = None
+        self._retired: Child | None = None
+        self._job: asyncio.Task[RunnerReply] | None = None
+
+    async def ask(self, job: RunnerJob) -> RunnerReply:
+        """If the caller gives up, the job still ends, so that the runner is kept."""
+        await self.until_idle()
+        self._job = asyncio.create_task(self._ask(job))
+        self._job.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(self._job)
+
+    async def until_idle(self) -> None:
+        """Also waits until a retired runner has left the GPU, with its memory and any hung kernel."""
+        if self._job:
+            await asyncio.wait([self._job])
+        if self._retired:
+            await self._retired.kill()
+            self._retired = None
+
+    async def ready(self) -> Child:
+        """Takes the GPU out of service if several runners in a row can't pass their self-test."""
+        problem = ""
+        for _ in range(START_ATTEMPTS):
+            if self._child and not self._child.ended:
+                break
+            self._child = None
+            try:
+                self._child = await (self._spares.popleft() if self._spares else self._start())
+            except (InfrastructureFault, ChildEnded, SandboxFault, TimeoutError) as error:
+                problem = str(error)[-500:] or "it did not start in time"
+                log.warning("a runner did not start", gpu=self.gpu.id, problem=problem)
+        if self._child is None:
+            self.gpu.out_of_service = f"its runner can't start: {problem}"
+            raise InfrastructureFault(f"{self.gpu.id}: {self.gpu.out_of_service}")
+        self.gpu.out_of_service = ""
+        while len(self._spares) < self._spare_count:
+            self._spares.append(asyncio.create_task(self._start()))
+        return self._child
+
+    async def close(self) -> None:
+        """The fork server ends the processes."""
+        tasks = [*self._spares, *filter(None, [self._job])]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _start(self) -> Child:
+        child = await self._server.spawn()
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(child.start_killing)
+            reply = await exchange(child, RunnerJob(start=self.index), START_LIMIT_S)
+            if reply.spent:
+                raise InfrastructureFault(reply.runner_fault)
+            on_failure.pop_all()
+        return child
+
+    async def _ask(self, job: RunnerJob) -> RunnerReply:
+        child = await self.ready()
+        try:
+            reply = await exchange(child, job, JOB_LIMIT_S)
+        except (ChildEnded, TimeoutError, SandboxFault) as error:
+            self._retire(child, str(error)[-2000:] or "no answer")
+            if isinstance(error, SandboxFault):
+                raise
+            raise RunnerDied(f"the runner of {self.gpu.id} ended: {str(error)[:80]}") from None
+        if reply.spent:
+            self._retire(
+                child, reply.runner_fault or reply.task_fault.message or "a candidate faulted or hung"
+            )
+        if reply.HasField("runner_fault"):
+            raise InfrastructureFault(f"{self.gpu.id}: {reply.runner_fault}")
+        return reply
+
+    def _retire(self, child: Child, reason: str) -> None:
+        log.info("replacing a runner", gpu=self.gpu.id, reason=reason)
+        metrics.RUNNER_RESTARTS.labels(self.gpu.id).inc()
+        child.start_killing()
+        self._child, self._retired = None, child

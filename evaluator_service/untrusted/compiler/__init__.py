@@ -1,0 +1,1 @@
+"""Turns Triton IR into a cubin, and says what the kernel can do."""

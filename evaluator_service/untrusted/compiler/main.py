@@ -1,0 +1,105 @@
+"""A compiler process: one kernel, then it ends. All of the compiler's private Triton API is here."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from triton._C.libtriton import ir
+from triton.backends.compiler import GPUTarget, Language
+from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
+from triton.compiler import make_backend
+from triton.runtime.errors import PTXASError
+
+from evaluator_service.sandbox.channel import Channel
+from evaluator_service.target import DEFAULT_TARGET
+from evaluator_service.untrusted.compiler.analysis import analyse
+from kernel_env.v1.plan_pb2 import CompiledKernel, KernelSource
+from kernel_env.v1.workers_pb2 import CompileJob
+
+# Below the recorders, whose answers are quick and often final.
+NICENESS = 12
+MAX_THREADS = 1024
+_WARM_UP_IR = "module { tt.func public @warm_up() { tt.return } }"
+
+
+def warm_up() -> None:
+    source = KernelSource(ir=_WARM_UP_IR, num_warps=4, num_stages=3, num_ctas=1)
+    compile_kernel(CompileJob(source=source, compute_capability=DEFAULT_TARGET.compute_capability))
+
+
+def serve(channel: Channel) -> None:
+    job = CompileJob.FromString(channel.receive())
+    os.nice(NICENESS)
+    try:
+        kernel = compile_kernel(job)
+    except PTXASError as error:
+        reasons = re.findall(r"(?:error|fatal)\s*: (.*)", str(error))
+        kernel = CompiledKernel(error=f"ptxas failed: {'; '.join(reasons[:3])}", skippable=True)
+    except (RuntimeError, MemoryError, AssertionError, IndexError, ValueError) as error:
+        kernel = CompiledKernel(error=f"{type(error).__name__}: {error}")
+    channel.send(kernel.SerializeToString())
+
+
+def compile_kernel(job: CompileJob) -> CompiledKernel:
+    source = job.source
+    target = GPUTarget("cuda", job.compute_capability, 32)
+    backend = make_backend(target)
+    options = backend.parse_options(
+        {
+            "num_warps": source.num_warps,
+            "num_stages": source.num_stages,
+            "num_ctas": source.num_ctas,
+            "maxnreg": source.max_registers or None,
+            "enable_fp_fusion": source.fuse_floats,
+        }
+    )
+    stages: dict[str, Any] = {}
+    backend.add_stages(stages, options, Language.TRITON)
+    metadata = {"target": target, **vars(options)}
+
+    module = stages["ttir"](_parse(source.ir, backend), metadata)
+    kernel = analyse(module)
+    llvm_ir = stages["llir"](stages["ttgir"](module, metadata), metadata)
+    # Checked before the slow stages: oversized configs are also the slowest to assemble.
+    if metadata["shared"] > job.shared_memory_bytes:
+        kernel.error = (
+            f"Out of shared memory: it needs {metadata['shared']} bytes, and a block can have "
+            f"{job.shared_memory_bytes}. Use smaller blocks or fewer stages."
+        )
+    elif 32 * metadata["num_warps"] > MAX_THREADS:
+        kernel.error = f"num_warps={metadata['num_warps']} is over the limit of {MAX_THREADS // 32}."
+    if kernel.error:
+        kernel.skippable = True
+        return kernel
+
+    kernel.cubin = stages["cubin"](stages["ptx"](llvm_ir, metadata), metadata)
+    kernel.name = metadata["name"]
+    kernel.num_warps = metadata["num_warps"]
+    kernel.num_ctas = source.num_ctas
+    kernel.cooperative = source.cooperative
+    kernel.shared_bytes = metadata["shared"]
+    kernel.scratch_bytes = metadata["global_scratch_size"] or 0
+    for layout in metadata["tensordesc_meta"] or ():
+        kernel.descriptors.add(
+            swizzle=layout["swizzle"],
+            element_bytes=layout["elem_size"],
+            element_type=TMA_DTYPE_DEVICE_TO_HOST[layout["elem_type"]],
+            block_shape=layout["block_size"],
+        )
+    if len(kernel.descriptors) != list(kernel.parameter_types).count("descriptor"):
+        kernel.error = "This GPU can't take a tensor descriptor as an argument."
+    return kernel
+
+
+def _parse(text: str, backend: Any) -> Any:
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.ttir")
+        path.write_text(text)
+        module = ir.parse_mlir_module(str(path), context)
+    module.context = context
+    return module

@@ -1,0 +1,89 @@
+"""Times a task's own module, eagerly or under `torch.compile`. It gets only tasks that the operator loaded."""
+
+import functools
+import gc
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from evaluator_service.runner.device import Device
+from evaluator_service.runner.faults import first_line
+from evaluator_service.runner.replay import Tick
+from evaluator_service.runner.trials import typical_ms
+from evaluator_service.sandbox.channel import Channel
+from evaluator_service.untrusted.recorder.modules import load_module
+from kernel_env.v1.verdict_pb2 import BASELINE_COMPILE
+from kernel_env.v1.workers_pb2 import NativeJob, NativeReply
+
+# Compiled code can't be split into laps, so it gets the longest lead.
+COMPILED_STEPS = 128
+
+
+def warm_up() -> None:
+    warnings.simplefilter("ignore")
+
+
+def serve(channel: Channel) -> None:
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.abspath("inductor")  # noqa: PTH100
+    open_device = functools.cache(Device)
+    while True:
+        job = NativeJob.FromString(channel.receive())
+        try:
+            reply = NativeReply(device_ms=_time(job, open_device(job.gpu_index)))
+            gc.collect()
+            torch.cuda.empty_cache()
+        except Exception as error:  # noqa: BLE001  (the task's own code can raise anything)
+            reply = NativeReply(error=f"{type(error).__name__}: {first_line(error)}")
+        channel.send(reply.SerializeToString())
+
+
+class _Ticking(TorchFunctionMode):
+    """Counts each torch call as a step, so that the stopwatch can split a long call into laps."""
+
+    def __init__(self, tick: Tick) -> None:
+        super().__init__()
+        self.calls = 0
+        self._tick = tick
+
+    def __torch_function__(self, fn: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        self._tick(self.calls)
+        self.calls += 1
+        return fn(*args, **(kwargs or {}))
+
+
+def _time(job: NativeJob, device: Device) -> float:
+    module = load_module(job.source)
+    device.allow_tf32(True)
+    with torch.device(device.torch):
+        model = module.Model(*module.get_init_inputs()).to(device.torch)
+
+    def make_inputs() -> list[Any]:
+        with torch.device(device.torch):
+            return [a.to(device.torch) if isinstance(a, torch.Tensor) else a for a in module.get_inputs()]
+
+    with torch.no_grad():
+        if job.baseline == BASELINE_COMPILE:
+            torch.compiler.reset()
+            forward, steps = torch.compile(model), COMPILED_STEPS
+        else:
+            inputs = make_inputs()
+            with _Ticking(lambda done: None) as counter:
+                model(*inputs)
+            forward, steps = model, counter.calls
+            del inputs
+
+        def run(inputs: list[Any], tick: Tick) -> None:
+            if job.baseline == BASELINE_COMPILE:
+                tick(0)
+                forward(*inputs)
+            else:
+                with _Ticking(tick):
+                    forward(*inputs)
+            tick(steps)
+
+        return typical_ms(lambda: device.time(model, steps, functools.partial(run, make_inputs())))

@@ -1,0 +1,1 @@
+"""Runs a module on tensors without data, and writes down what it would do on a GPU."""

@@ -1,0 +1,53 @@
+"""Turns an exception from recorded code into a stage, a message and a line."""
+
+import traceback
+
+from triton.compiler.errors import CompilationError
+
+from evaluator_service.rejection import Rejected
+from evaluator_service.untrusted.recorder.tape import SOURCE_NAME
+from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, STAGE_FORMAT, STAGE_RUNTIME
+from kernel_env.v1.workers_pb2 import Rejection
+
+MAX_MESSAGE_CHARS = 1500
+
+
+def rejection_for(error: BaseException, source: str) -> Rejection:
+    frames = list(traceback.walk_tb(error.__traceback__))
+    line = next((number for frame, number in frames[::-1] if frame.f_code.co_filename == SOURCE_NAME), 0)
+    if isinstance(error, Rejected):
+        stage, message, line = error.stage, error.message, error.line or line
+    elif isinstance(error, SyntaxError) and error.filename == SOURCE_NAME:
+        stage, message, line = STAGE_FORMAT, f"SyntaxError: {error.msg}", error.lineno or 0
+    elif isinstance(error, CompilationError):
+        message, kernel_line = _innermost(error, source)
+        stage, line = STAGE_COMPILE, kernel_line or line
+    else:
+        compiling = any(frame.f_code.co_name == "make_ir" for frame, _ in frames)
+        stage, message = STAGE_COMPILE if compiling else STAGE_RUNTIME, f"{type(error).__name__}: {error}"
+    printable = message[:MAX_MESSAGE_CHARS].encode(errors="replace").decode()
+    return Rejection(stage=stage, message=printable, line=line)
+
+
+def _innermost(error: BaseException, source: str) -> tuple[str, int]:
+    """The root cause's message, and the deepest line that is in the candidate's own kernels."""
+    message, line = "", 0
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, CompilationError):
+            message = cause.error_message or message
+            line = _line_in_source(cause, source) or line
+        else:
+            message = f"{type(cause).__name__}: {cause}"
+        cause = cause.__cause__
+    if not message:
+        message = "tl.static_assert failed" if "Assertion" in type(error).__name__ else "Triton refused this."
+    return message, line
+
+
+def _line_in_source(error: CompilationError, source: str) -> int:
+    """Triton counts from the kernel's `def`, in a dedented copy, so find that copy in the source."""
+    kernel = [line.strip() for line in (error.src or "").split("\n")[: getattr(error.node, "lineno", 0)]]
+    lines = [line.strip() for line in source.split("\n")]
+    starts = [start for start in range(len(lines)) if kernel and lines[start : start + len(kernel)] == kernel]
+    return starts[-1] + len(kernel) if starts else 0

@@ -1,0 +1,65 @@
+"""Runs a candidate's plan on the CPU, with its kernels in Triton's interpreter."""
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from triton.runtime.errors import InterpreterError
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from evaluator_service import tensors
+from evaluator_service.rejection import Rejected
+from evaluator_service.runner import interpreter
+from evaluator_service.runner.candidate import Candidate
+from evaluator_service.runner.device import Device
+from evaluator_service.runner.memory import Memory
+from evaluator_service.runner.reference import Reference
+from evaluator_service.runner.trials import Draws
+from evaluator_service.untrusted.recorder.triton_hooks import PythonLaunch, launch_key
+from kernel_env.v1.plan_pb2 import Choice, Launch, View
+from kernel_env.v1.verdict_pb2 import STAGE_RUNTIME
+from kernel_env.v1.workers_pb2 import InterpretedRuns, JudgeJob
+
+__all__ = ["InterpreterError", "interpret"]
+
+
+class _InterpreterLauncher:
+    def __init__(self, launches: dict[bytes, PythonLaunch]) -> None:
+        self._launches = launches
+
+    def prepare(self, launch: Launch, memory: Memory) -> Callable[[], None]:
+        if (python := self._launches.get(launch_key(launch))) is None:
+            raise Rejected(STAGE_RUNTIME, "The module does something else each time that it is loaded.")
+
+        def real(value: Any) -> Any:
+            if isinstance(value, View):
+                return memory.tensor(value)
+            if isinstance(value, types.SimpleNamespace):
+                return TensorDescriptor(**{**vars(value), "base": real(value.base)})
+            return tuple(map(real, value)) if type(value) is tuple else value
+
+        def run() -> None:
+            arguments = {name: real(value) for name, value in python.arguments.items()}
+            interpreter.launch(python.function, tuple(launch.grid), **arguments)
+
+        return run
+
+    def choose(self, choice: Choice, memory: Memory) -> int:
+        return 0
+
+
+def interpret(job: JudgeJob, launches: dict[bytes, PythonLaunch]) -> InterpretedRuns:
+    """Runs the plan that the policy passed. `launches` come from recording the same source again."""
+    runs = InterpretedRuns()
+    with torch.inference_mode():
+        device = Device(None)
+        draws = Draws(job.seed)
+        reference = Reference(job.task, device, draws.weights_seed)
+        candidate = Candidate(job, reference, device, _InterpreterLauncher(launches))
+        candidate.build()
+        for index, kind in enumerate(job.kinds):
+            draw = draws.of_trial(index, kind)
+            outputs = candidate.run(draw, checked=True).outputs
+            runs.outputs[draw.seed].tensors.extend(map(tensors.to_bytes, outputs))
+    return runs

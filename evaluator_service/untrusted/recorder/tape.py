@@ -1,0 +1,187 @@
+"""Writes torch operators down instead of running them."""
+
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from evaluator_service import tensors
+from evaluator_service.plan import steps as flow
+from evaluator_service.plan.operators import is_random
+from evaluator_service.plan.validate import MAX_STEPS
+from evaluator_service.rejection import Rejected
+from evaluator_service.runner.memory import Memory
+from evaluator_service.runner.replay import Routine, changed_arguments
+from evaluator_service.untrusted.recorder.shape_rules import result_of
+from kernel_env.v1.plan_pb2 import Buffer, Operator, Plan, PlanStep, View
+from kernel_env.v1.verdict_pb2 import STAGE_FORMAT, STAGE_RUNTIME
+
+SOURCE_NAME = "<module>"
+META = torch.device("meta")
+MAX_HOST_BYTES = 8 << 20
+_ALLOCATORS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+_HOST_READS = {"_local_scalar_dense", "item", "is_nonzero", "equal", "allclose"}
+_DATA_SHAPED = {"nonzero", "nonzero_numpy", "argwhere", "masked_select", "_unique2", "unique_dim", "bincount"}
+_DEFAULTED = {"pin_memory", "layout", "generator"}
+_NO_DEVICE_DATA = (
+    "Python can't read device data here, as under a CUDA graph: no .item(), .cpu(), .tolist(), "
+    "`if tensor:` or boolean-mask indexing on inputs, weights or kernel results. "
+    "Pass the tensor to the kernel, and load it there."
+)
+
+
+def current_line() -> int:
+    """The line of the recorded module that is running."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename != SOURCE_NAME:
+        frame = frame.f_back
+    return frame.f_lineno if frame else 0
+
+
+@contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        yield
+
+
+class Tape(TorchDispatchMode):
+    """Runs operators on meta tensors, which have shapes and no data, and numbers their storages."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: list[PlanStep] = []
+        self._history: list[PlanStep] = []
+        self._indices: dict[int, int] = {}
+        self._storages: list[torch.UntypedStorage] = []
+        self._constants: dict[int, bytes] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Spares the import of torch._dynamo, which takes seconds."""
+        return False
+
+    def add(self, step: PlanStep) -> None:
+        if len(self._history) >= MAX_STEPS:
+            raise Rejected(STAGE_FORMAT, f"It runs over {MAX_STEPS:,} operators and launches.")
+        step.line = current_line()
+        self.steps.append(step)
+        self._history.append(step)
+
+    @contextlib.contextmanager
+    def section(self) -> Iterator[list[PlanStep]]:
+        """Collects the steps of a block apart from those around it."""
+        outer, self.steps = self.steps, []
+        try:
+            yield self.steps
+        finally:
+            self.steps = outer
+
+    def buffers(self) -> list[Buffer]:
+        return [
+            Buffer(size_bytes=storage.nbytes(), data=self._constants.get(index))
+            for index, storage in enumerate(self._storages)
+        ]
+
+    def adopt(self, storage: torch.UntypedStorage) -> int:
+        """Numbers a new storage. Holding it keeps its address from being used again."""
+        self._indices[storage._cdata] = len(self._storages)
+        self._storages.append(storage)
+        return len(self._storages) - 1
+
+    def knows(self, tensor: torch.Tensor) -> bool:
+        return tensor.untyped_storage()._cdata in self._indices
+
+    def view_of(self, tensor: torch.Tensor) -> View:
+        with torch._C.DisableTorchFunction():
+            if tensor.layout != torch.strided or tensor.is_conj() or not self.knows(tensor):
+                raise Rejected(STAGE_FORMAT, "A tensor is used that no plain torch call on this thread made.")
+            return View(
+                buffer=self._indices[tensor.untyped_storage()._cdata],
+                dtype=tensors.torch_name(tensor.dtype),
+                offset=int(tensor.storage_offset()),
+                shape=tensor.shape,
+                strides=tensor.stride(),
+            )
+
+    def constant(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The stand-in for a tensor that may hold real data, made from Python values."""
+        if tensor.is_meta:
+            return tensor
+        if tensor.nbytes > MAX_HOST_BYTES:
+            raise Rejected(
+                STAGE_FORMAT, f"A tensor made from Python values is over {MAX_HOST_BYTES:,} bytes."
+            )
+        with unrecorded():
+            stand_in = torch.empty(tensor.shape, dtype=tensor.dtype, device=META)
+            self._constants[self.adopt(stand_in.untyped_storage())] = tensors.to_bytes(tensor.detach())
+        return stand_in
+
+    def on_host(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The real contents of a tensor that follows from Python values alone."""
+        view = self.view_of(tensor)
+        steps, buffers = flow.needed_for([view.buffer], self._history, None)
+        made = set(self._constants).union(*map(flow.created, steps))
+        if (
+            not buffers <= made
+            or any(flow.launches_in(steps))
+            or any(map(is_random, flow.operators_in(steps)))
+            or any(self._storages[index].nbytes() > MAX_HOST_BYTES for index in buffers)
+        ):
+            raise Rejected(STAGE_RUNTIME, _NO_DEVICE_DATA)
+        with unrecorded():
+            memory = Memory(Plan(buffers=self.buffers()), torch.device("cpu"))
+            Routine(steps, memory, keep=buffers).run()
+            return memory.tensor(view)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunction():
+            kwargs = {key: value for key, value in (kwargs or {}).items() if key not in _DEFAULTED}
+            args, kwargs = tree_map_only(torch.Tensor, self.constant, (args, kwargs))
+            args, kwargs = tree_map_only(torch.device, lambda _: META, (args, kwargs))
+            name = op.overloadpacket.__name__
+            if name in _HOST_READS:
+                return op(*tree_map_only(torch.Tensor, self.on_host, args), **kwargs)
+            if name in _DATA_SHAPED or (name == "index" and _has_mask(args[1])):
+                raise Rejected(STAGE_RUNTIME, _NO_DEVICE_DATA)
+            result = result_of(op, args, kwargs)
+            if torch.Tag.inplace_view not in op.tags:
+                self._record(op, name, args, kwargs, result)
+            return result
+
+    def _record(self, op: Any, name: str, args: Sequence[Any], kwargs: Any, result: object) -> None:
+        results = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+        given = {
+            t.untyped_storage()._cdata for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)
+        }
+        created = [
+            self.adopt(tensor.untyped_storage())
+            for tensor in results
+            if not self.knows(tensor) and tensor.untyped_storage()._cdata not in given
+        ]
+        if name in _ALLOCATORS:
+            for index in created:
+                self.add(PlanStep(allocate=index))
+            return
+        changed = {
+            self.view_of(tensor).buffer for tensor in changed_arguments(op, args, kwargs, torch.Tensor)
+        }
+        if created or changed:
+            operator = Operator(
+                name=name if op.namespace == "aten" else f"ops.{op.namespace}.{name}",
+                overload=op._overloadname,
+                args=[tensors.encode(arg, self.view_of) for arg in args],
+                kwargs={key: tensors.encode(value, self.view_of) for key, value in kwargs.items()},
+                results=map(self.view_of, results),
+                created=created,
+                changed=changed,
+            )
+            self.add(PlanStep(operator=operator))
+
+
+def _has_mask(indices: Sequence[torch.Tensor | None]) -> bool:
+    return any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in indices)

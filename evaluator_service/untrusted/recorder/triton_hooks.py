@@ -1,0 +1,210 @@
+"""Points Triton's launcher and autotuner at the tape. All of the recorder's private Triton API is here."""
+
+import operator
+import types
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import triton
+from triton._C.libtriton import ir
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, make_backend
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import JITFunction
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from evaluator_service.rejection import Rejected
+from evaluator_service.untrusted.recorder.pretend_cuda import CUDA
+from evaluator_service.untrusted.recorder.tape import Tape
+from kernel_env.v1.evaluator_pb2 import Gpu
+from kernel_env.v1.plan_pb2 import Choice, KernelSource, Launch, LaunchArgument, PlanStep, View
+from kernel_env.v1.verdict_pb2 import STAGE_FORMAT
+
+_AGAIN = (
+    "{name} is {verb} again on a later call, which would cost far more than the kernel. Define kernels and "
+    "autotuners once, at module level, and give them the same constexprs and keys on every call."
+)
+
+
+@dataclass(frozen=True)
+class PythonLaunch:
+    """A launch as the interpreter needs it: tensors are `View`s, and everything else is as it was."""
+
+    function: Any
+    arguments: dict[str, Any]
+
+
+class TritonHooks:
+    def __init__(self, tape: Tape, gpu: Gpu) -> None:
+        self.kernels: list[KernelSource] = []
+        # By `launch_key`.
+        self.python_launches: dict[bytes, PythonLaunch] = {}
+        # Groups whose `best_config` Python has read, so that the runner must not pick another.
+        self.pinned_groups: set[int] = set()
+        self.steady = False
+        self._tape = tape
+        self._target = GPUTarget("cuda", gpu.compute_capability, 32)
+        self._backend = make_backend(self._target)
+        self._ir: dict[Hashable, str] = {}
+        self._kernel_indices: dict[Hashable, int] = {}
+        self._groups: dict[Hashable, tuple[int, list[Any]]] = {}
+        self._latest: dict[Any, tuple[int, Any]] = {}
+        self._install(gpu)
+
+    def _install(self, gpu: Gpu) -> None:
+        properties = {
+            "multiprocessor_count": gpu.multiprocessors,
+            "max_shared_mem": gpu.shared_memory_bytes,
+            "max_num_regs": 65536,
+            "warpSize": 32,
+        }
+        driver = types.SimpleNamespace(
+            get_current_target=lambda: self._target,
+            get_current_device=lambda: 0,
+            get_current_stream=lambda device=None: 0,
+            get_active_torch_device=lambda: CUDA,
+            get_device_interface=lambda: torch.cuda,
+            utils=types.SimpleNamespace(get_device_properties=lambda device: properties),
+        )
+        triton.runtime.driver.set_active(driver)
+        JITFunction.run = lambda function, /, *args, **kwargs: self._launch(function, args, **kwargs)
+        Autotuner.run = lambda tuner, /, *args, **kwargs: self._tune(tuner, args, kwargs)
+        Autotuner.best_config = property(self._best_config)
+
+    def _launch(self, function: Any, args: Any, /, *, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        for hook in function.pre_run_hooks:
+            hook(*args, **kwargs)
+        binder = function.device_caches[0][-1]
+        bound, specialization, given_options = binder(*args, **kwargs)
+        key = (function, repr(specialization), repr(given_options))
+        if key not in self._kernel_indices:
+            if self.steady:
+                raise Rejected(STAGE_FORMAT, _AGAIN.format(name=function.__name__, verb="compiled"))
+            packed = function._pack_args(self._backend, kwargs, bound, specialization, given_options)
+            self._kernel_indices[key] = self._add_kernel(function, key[:2], *packed)
+        if not warmup:
+            sizes = [operator.index(size) for size in (grid(bound) if callable(grid) else grid)]
+            self._add_launch(function, self._kernel_indices[key], (*sizes, 1, 1)[:3], bound, specialization)
+        # Persistent kernels size their grids from these, which only the real compiler knows.
+        metadata = types.SimpleNamespace(shared=16 << 10, num_warps=kwargs.get("num_warps", 4))
+        return types.SimpleNamespace(n_regs=64, n_spills=0, metadata=metadata, _init_handles=lambda: None)
+
+    def _add_kernel(self, function: Any, ir_key: Hashable, options: Any, *specialization: Any) -> int:
+        if ir_key not in self._ir:
+            context = ir.context()
+            ir.load_dialects(context)
+            self._backend.load_dialects(context)
+            codegen = self._backend.get_codegen_implementation(options)
+            source = ASTSource(function, *specialization)
+            module = source.make_ir(self._target, options, codegen, self._backend.get_module_map(), context)
+            self._ir[ir_key] = module.str_nodebug()
+        kernel = KernelSource(
+            ir=self._ir[ir_key],
+            num_warps=options.num_warps,
+            num_stages=options.num_stages,
+            num_ctas=options.num_ctas,
+            max_registers=options.maxnreg,
+            fuse_floats=options.enable_fp_fusion,
+            cooperative=options.launch_cooperative_grid,
+        )
+        if kernel not in self.kernels:
+            self.kernels.append(kernel)
+        return self.kernels.index(kernel)
+
+    def _add_launch(self, function: Any, kernel: int, grid: Any, bound: Any, specialization: Any) -> None:
+        if min(grid) <= 0:
+            return
+        types_and_values = zip((entry[0] for entry in specialization), bound.values(), strict=True)
+        arguments = [part for pair in types_and_values for part in self._flatten(*pair)]
+        launch = Launch(kernel=kernel, grid=grid, arguments=arguments)
+        self._tape.add(PlanStep(launch=launch))
+        arguments_by_name = {name: self._without_tensors(value) for name, value in bound.items()}
+        self.python_launches[launch_key(launch)] = PythonLaunch(function, arguments_by_name)
+
+    def _flatten(self, kind: Any, value: Any) -> Iterator[LaunchArgument]:
+        """The IR's parameters for one Python argument."""
+        if isinstance(kind, tuple):
+            for pair in zip(kind, value, strict=True):
+                yield from self._flatten(*pair)
+        elif kind.startswith("*"):
+            yield LaunchArgument(pointer=self._tape.view_of(getattr(value, "base", value)))
+        elif kind.startswith("tensordesc"):
+            base = self._tape.view_of(value.base)
+            view = View(
+                buffer=base.buffer,
+                dtype=base.dtype,
+                offset=base.offset,
+                shape=value.shape,
+                strides=value.strides,
+            )
+            yield LaunchArgument(tensor_descriptor=view, nan_padding=value.padding == "nan")
+            yield from (LaunchArgument(integer=number) for number in (*value.shape, *value.strides))
+        elif kind[0] in "iu":
+            yield LaunchArgument(integer=operator.index(value) % 2**64)
+        elif kind != "constexpr":
+            yield LaunchArgument(real=value)
+
+    def _without_tensors(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return self._tape.view_of(value)
+        if isinstance(value, TensorDescriptor):
+            return types.SimpleNamespace(**{**vars(value), "base": self._tape.view_of(value.base)})
+        return tuple(map(self._without_tensors, value)) if type(value) is tuple else value
+
+    def _tune(self, tuner: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+        named = {**tuner.nargs, **kwargs}
+        dtypes = [value.dtype for value in named.values() if isinstance(value, torch.Tensor)]
+        key = (tuner, repr([named[name] for name in tuner.keys if name in named]), *dtypes)
+        is_new = key not in self._groups
+        if is_new:
+            if self.steady and len(tuner.configs) > 1:
+                raise Rejected(STAGE_FORMAT, _AGAIN.format(name=tuner.base_fn.__name__, verb="tuned"))
+            self._groups[key] = len(self._groups), list(tuner.prune_configs(kwargs))
+        group, configs = self._groups[key]
+        choice = Choice(group=group)
+        for config in list(configs):
+            if conflicts := kwargs.keys() & config.all_kwargs().keys():
+                raise ValueError(f"{', '.join(sorted(conflicts))} is given at the launch and by autotune")
+            try:
+                with self._tape.section() as steps:
+                    if config.pre_hook:
+                        config.pre_hook(named | config.all_kwargs())
+                    tuner.fn.run(*args, **kwargs, **config.all_kwargs())
+            except CompileTimeAssertionFailure:
+                if not is_new or len(configs) == 1:
+                    raise
+                configs.remove(config)
+            else:
+                choice.options.add(config=_describe(config), steps=steps)
+        if len(configs) > 1:
+            self._add_tuning_hooks(tuner, named | configs[0].all_kwargs(), choice)
+        self._latest[tuner] = group, configs[0]
+        self._tape.add(PlanStep(choice=choice))
+
+    def _add_tuning_hooks(self, tuner: Any, arguments: dict[str, Any], choice: Choice) -> None:
+        with self._tape.section() as before:
+            tuner.pre_hook(arguments)
+        with self._tape.section() as after:
+            tuner.post_hook(arguments, exception=None)
+        choice.before_tuning.extend(before)
+        choice.after_tuning.extend(after)
+
+    def _best_config(self, tuner: Any) -> Any:
+        if tuner not in self._latest:
+            raise AttributeError("best_config is set by the first launch")
+        group, config = self._latest[tuner]
+        self.pinned_groups.add(group)
+        return config
+
+
+def launch_key(launch: Launch) -> bytes:
+    return launch.SerializeToString(deterministic=True)
+
+
+def _describe(config: Any) -> str:
+    settings = {**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages}
+    return ", ".join(f"{name}={value}" for name, value in settings.items())[:300]
