@@ -116,7 +116,7 @@ class Baselines:
         return await self._auditing.result(key, run)
 
     async def _audit(self, task: RecordedTask, runner: Runner, natively: bool) -> TaskAudit:
-        kinds = traits.input_kinds(task.plan)
+        kinds: Kinds = traits.input_kinds(task.plan)
         for _ in range(2):
             reply, kinds = await _run_alone(task, kinds, runner, lambda job: RunnerJob(audit=job))
             audit = reply.audit

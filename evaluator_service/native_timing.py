@@ -35,7 +35,9 @@ class NativeTimer:
     async def time(self, task: KernelTask, runner: Runner, baseline: Baseline.ValueType) -> NativeReply:
         """The caller holds the runner, so the GPU is free."""
         await runner.ask(RunnerJob(release=True))
-        child, jobs = self._children.pop(runner.index, None) or (await self._spawn(), 0)
+        if runner.index not in self._children or self._children[runner.index][0].ended:
+            self._children[runner.index] = await self._spawn(), 0
+        child, jobs = self._children.pop(runner.index)
         job = NativeJob(source=as_python_reads_it(task.source), gpu_index=runner.index, baseline=baseline)
         keep = False
         try:

@@ -78,7 +78,7 @@ def survey() -> list[Gpu]:
             compute_capability=10 * properties.major + properties.minor,
             memory_bytes=properties.total_memory,
             multiprocessors=properties.multi_processor_count,
-            shared_memory_bytes=properties.shared_memory_per_block_optin,
+            shared_memory_bytes=properties.shared_memory_per_block_optin,  # type: ignore[attr-defined]
             bandwidth_bytes_per_s=peak_bandwidth(index),
         )
         for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)

@@ -1,6 +1,7 @@
 """Runs `triton.jit` kernels in Triton's interpreter. All of the interpreter's private API is here."""
 
 import functools
+import types
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def _interpreted(function: Any) -> Any:
 @functools.cache
 def _switch_language() -> None:
     """Once and for good. Triton does it at every launch and nested call, which is most of its time."""
-    sees_everything = type(lambda: None)((lambda: None).__code__, {"tl": tl, "core": tl.core})
+    sees_everything = types.FunctionType(launch.__code__, {"tl": tl, "core": tl.core})
     interpreter._patch_lang(sees_everything)
     interpreter._patch_lang = lambda function: interpreter._LangPatchScope()
     JITFunction.__call__ = lambda kernel, /, *args, **kwargs: _interpreted(kernel.fn).rewrite()(

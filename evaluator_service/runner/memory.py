@@ -53,7 +53,7 @@ class Memory:
         return self.storages[view.buffer].data_ptr() + view.offset * ELEMENT_BYTES[view.dtype]
 
     def bind(self, view: View, result: torch.Tensor, operands: Container[int]) -> None:
-        """Makes an operator's result the contents of a new buffer. `operands` holds its arguments' addresses."""
+        """Makes an operator's result a new buffer. `operands` holds its arguments' addresses."""
         if result.shape != tuple(view.shape):
             raise RuntimeError(f"an operator gave the shape {list(result.shape)}, not {list(view.shape)}")
         storage = result.untyped_storage()

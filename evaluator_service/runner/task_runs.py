@@ -118,5 +118,5 @@ def _timing_flaws(reference: Reference, reference_ms: float, draws: Draws) -> It
         reference.timed(draws.extra())
         copies_ms = 1000 * 2 * memory.relaid_bytes / peak_bandwidth(memory.device)
         if copies_ms > MAX_RELAID_SHARE * reference_ms:
-            detail = f"the replay spends {copies_ms:.3g} of {reference_ms:.3g} ms on copies that PyTorch would not make"
+            detail = f"{copies_ms:.3g} of {reference_ms:.3g} ms go on copies that PyTorch would not make"
             yield pb.Finding(flaw=pb.FLAW_BASELINE_OFF, detail=detail)

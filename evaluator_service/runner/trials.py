@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from kernel_env.v1.verdict_pb2 import INPUT_KIND_TASK, InputKind
 
@@ -19,7 +20,7 @@ SLOW_MS = 100.0
 UNCHECKED_RATIO = 0.95
 UNCHECKED_MS = 0.003
 
-Kind = InputKind.ValueType
+Kind: TypeAlias = InputKind.ValueType
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Times a task's own module, eagerly or under `torch.compile`. It gets only tasks that the operator loaded."""
+"""Times a task's own module, eagerly or under `torch.compile`. It gets only the operator's tasks."""
 
 import functools
 import gc
