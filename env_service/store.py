@@ -17,6 +17,8 @@ from env_service.store_format import open_database
 from kernel_env.errors import StatusError
 
 _DELETED_AT_ONCE = 256
+# Under load, a pause between commits makes them fewer and larger.
+_GATHER_S = 0.004
 
 log = structlog.get_logger()
 
@@ -141,7 +143,7 @@ class Store:
             self._committing = None
             batch.finished.set()
             # The reads that waited for this commit go before the next.
-            await asyncio.sleep(0)
+            await asyncio.sleep(_GATHER_S if len(batch.turns) > 1 else 0)
         self._writer = None
 
     def _release_if_cancelled(self, writer: asyncio.Task[None]) -> None:

@@ -46,12 +46,15 @@ class Descriptions:
         if key in self._answers:
             return self._answers[key]
         if key not in self._asking:
-            self._asking[key] = asyncio.create_task(ask())
-            self._asking[key].add_done_callback(lambda question: self._note(key, question))
+            self._asking[key] = asyncio.create_task(self._find_out(key, ask))
+            # A fault is not worth asyncio's warning when every reset that asked has been cancelled.
+            self._asking[key].add_done_callback(lambda question: question.cancelled() or question.exception())
         # Other resets may be waiting for the same answer.
         return await asyncio.shield(self._asking[key])
 
-    def _note(self, key: Hashable, question: asyncio.Task[Any]) -> None:
-        del self._asking[key]
-        if not question.cancelled() and question.exception() is None:
-            self._answers[key] = question.result()
+    async def _find_out(self, key: Hashable, ask: Callable[[], Coroutine[Any, Any, _Answer]]) -> _Answer:
+        try:
+            self._answers[key] = await ask()
+            return self._answers[key]
+        finally:
+            del self._asking[key]
