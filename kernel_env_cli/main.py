@@ -4,10 +4,12 @@ from typing import Annotated
 
 import typer
 
+from kernel_env_cli.baseline import baseline
 from kernel_env_cli.demo import demo
 from kernel_env_cli.evaluate import evaluate
 from kernel_env_cli.failures import OneLineErrors
 from kernel_env_cli.openenv import openenv
+from kernel_env_cli.report import report
 from kernel_env_cli.serve import serve
 from kernel_env_cli.tasks import app as tasks
 
@@ -42,5 +44,7 @@ def main(
 app.command()(serve)
 app.command()(demo)
 app.command()(evaluate)
+app.command()(baseline)
+app.command()(report)
 app.add_typer(tasks, name="tasks")
 app.command()(openenv)

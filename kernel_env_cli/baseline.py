@@ -1,0 +1,157 @@
+"""`kernel-env baseline`."""
+
+import json
+import os
+import shlex
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from kernel_env.service_options import MOCK, ServiceOptions
+from kernel_env_cli.failures import EXIT_ERROR, EXIT_INTERRUPTED
+from kernel_env_cli.services import ENV_FLAGS, EnvAddress, env_address, with_service_flags
+
+if TYPE_CHECKING:
+    from trainer.baseline.model import Model
+    from trainer.baseline.run import BaselineRun
+    from trainer.summary import Summary
+
+_KEY_VARIABLE = "OPENAI_API_KEY"
+# A local model holds every one of them in its batch.
+_ENDPOINT_CONCURRENCY, _LOCAL_CONCURRENCY = 32, 8
+
+
+@with_service_flags(*ENV_FLAGS)
+def baseline(
+    services: ServiceOptions,
+    model: Annotated[
+        str, Option(metavar="NAME", help="The endpoint's model; with no --base-url, a hub name or a folder.")
+    ],
+    out: Annotated[
+        Path,
+        Option(metavar="DIR", file_okay=False, help="The run's folder. An earlier run in it is resumed."),
+    ],
+    environment: Annotated[str, Option(metavar="kernel|sql|countdown", help="Or module:Class.")] = "kernel",
+    base_url: Annotated[
+        str | None, Option(metavar="URL", help="An OpenAI-compatible API, such as http://127.0.0.1:8000/v1.")
+    ] = None,
+    episodes: Annotated[
+        int | None, Option(min=1, metavar="N", help="Episodes in all. [default: --samples of each task]")
+    ] = None,
+    max_turns: Annotated[int | None, Option(min=1, metavar="N", help="[default: the environment's]")] = None,
+    samples: Annotated[int, Option(min=1, metavar="N", help="Episodes a task.")] = 1,
+    task: Annotated[list[str] | None, Option(metavar="ID", help="Play this task. May be repeated.")] = None,
+    split: Annotated[str | None, Option(metavar="train|eval", help="[default: both]")] = None,
+    difficulty: Annotated[str, Option(metavar="NAME", help="Such as level1 or easy.")] = "",
+    seed: Annotated[int, Option(metavar="N", help="Decides the order of the tasks.")] = 0,
+    temperature: Annotated[float | None, Option(min=0, metavar="T", help="[default: the endpoint's]")] = None,
+    max_tokens: Annotated[
+        int | None, Option(min=1, metavar="N", help="In one reply. [default: the endpoint's]")
+    ] = None,
+    extra_body: Annotated[str | None, Option(metavar="JSON", help="More fields for each request.")] = None,
+    concurrency: Annotated[
+        int | None,
+        Option(min=1, max=4096, metavar="N", help="Episodes at once. [default: 32; 8 for a local model]"),
+    ] = None,
+    requests_per_minute: Annotated[
+        float | None, Option(min=0.01, metavar="N", help="Space out the requests to the endpoint.")
+    ] = None,
+    retries: Annotated[int, Option(min=0, metavar="N", help="Of a request that failed.")] = 6,
+    timeout: Annotated[float, Option(min=0.01, metavar="SECONDS", help="For one reply.")] = 1800,
+    api_key_env: Annotated[
+        str, Option(metavar="VARIABLE", help="The environment variable that holds the API key.")
+    ] = _KEY_VARIABLE,
+    env: EnvAddress = None,
+) -> None:
+    """Play episodes with a model, and write them to DIR/episodes.jsonl.
+
+    Exits with 2 if the run could not finish or no episode was scored, and otherwise with 0.
+    """
+    if task and (split or difficulty):
+        raise typer.BadParameter("give either --task, or --split and --difficulty")
+    if api_key_env != _KEY_VARIABLE and not os.environ.get(api_key_env):
+        # The value is not repeated: it may be the key itself.
+        raise typer.BadParameter("no environment variable has that name", param_hint="--api-key-env")
+
+    from kernel_env_cli.summary_output import print_runs
+    from trainer.baseline.run import open_run
+    from trainer.baseline.settings import Settings
+
+    settings = Settings(
+        model=model,
+        environment=environment if ":" in environment else environment.lower(),
+        task_ids=tuple(task or ()),
+        split=split and split.lower(),
+        difficulty=difficulty,
+        samples=samples,
+        seed=seed,
+        max_turns=max_turns,
+        temperature=temperature,
+        max_tokens=max_tokens,
+        extra_body=_json_object(extra_body),
+        scoring={} if env else _scoring(services),
+    )
+    player: Model
+    if base_url is None:
+        from trainer.baseline.local import BatchedModel
+
+        player, workers = BatchedModel(settings), concurrency or _LOCAL_CONCURRENCY
+    else:
+        from trainer.baseline.endpoint import Connection, EndpointModel
+
+        key = os.environ.get(api_key_env, "")
+        player = EndpointModel(Connection(base_url, key, retries, timeout, requests_per_minute), settings)
+        workers = concurrency or _ENDPOINT_CONCURRENCY
+
+    with (
+        env_address(env, replace(services, environment=settings.environment)) as address,
+        open_run(address, settings, out, episodes) as run,
+    ):
+        summary = _play(run, player, workers) if run.remaining else run.summary()
+    if summary is None:
+        print("Stopped. Finished episodes are kept, and the same command resumes.", file=sys.stderr)
+        raise typer.Exit(EXIT_INTERRUPTED)
+    print_runs([summary], [model])
+    if summary.errors:
+        print("The same command plays the episodes with errors again.", file=sys.stderr)
+    if not summary.episodes:
+        raise typer.Exit(EXIT_ERROR)
+    print(f"See it with: kernel-env report {shlex.quote(str(out))}")
+
+
+def _play(run: "BaselineRun", model: "Model", concurrency: int) -> "Summary | None":
+    from kernel_env_cli.lifetime import run_until_stopped
+    from kernel_env_cli.summary_output import watch_episodes
+
+    if run.played:
+        print(f"Resuming: {len(run.played):,} episodes kept, {run.remaining:,} left.", file=sys.stderr)
+    model.load()
+    with watch_episodes(run.remaining) as tell:
+        return run_until_stopped(run.play(model, concurrency, tell))
+
+
+def _json_object(text: str | None) -> dict[str, object]:
+    try:
+        value = json.loads(text or "{}")
+    except ValueError as error:
+        raise typer.BadParameter(f"not JSON: {error}", param_hint="--extra-body") from None
+    if not isinstance(value, dict):
+        raise typer.BadParameter('give an object, such as {"top_p": 0.9}', param_hint="--extra-body")
+    return value
+
+
+def _scoring(services: ServiceOptions) -> dict[str, object]:
+    """The service flags that change a reward."""
+    no_gpu = (services.gpus or "").lower() == "none"
+    return {
+        "tasks": sorted(str(path.resolve()) for path in services.task_paths),
+        "evaluator": MOCK if MOCK in services.evaluators else "interpreter" if no_gpu else "real",
+        "policy": (services.policy or "strict").lower(),
+        "baseline": (services.baseline or "eager").lower(),
+        "rubric": services.rubric,
+        "partial_credit": services.partial_credit,
+    }

@@ -1,0 +1,52 @@
+import json
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from trainer.episode_log import EpisodeWriter
+from trainer.episodes import Episode, Turn
+from trainer.report.kernels import file_names
+
+
+def kernel(code, speedup, **fields):
+    return Turn(**{"code": code, "speedup": speedup, "stage": "timed", "correct": True} | fields)
+
+
+def test_the_fastest_really_correct_kernel_of_each_task_is_exported_as_it_was_judged(cli, out):
+    wrong = kernel("wrong", 9.0, correct=False, stage="correctness")
+    with EpisodeWriter(out / "episodes.jsonl") as log:
+        log.write(
+            Episode("a", task_id="level1/x", turns=(kernel("slow", 1.0), kernel("é = 1\r\n", 2.0), wrong))
+        )
+        log.write(Episode("b", task_id="level1/x", turns=(kernel("made up", 5.0, gpu_id="mock"),)))
+        log.write(Episode("c", task_id="../../up", turns=(kernel("untimed", None, stage="checked"),)))
+        log.write(Episode("d", task_id="unsolved", turns=(wrong,)))
+    cli("report", out, "--export", out / "best")
+    files = {path.name: path.read_bytes() for path in out.rglob("*.py")}
+    assert files == {"kernel_level1_x.py": "é = 1\r\n".encode(), "kernel__up.py": b"untimed"}
+    index = json.loads((out / "best" / "index.json").read_text())["kernels"]
+    assert [(entry["task_id"], entry["episode_id"], entry["turn_number"]) for entry in index] == [
+        ("../../up", "c", 1),
+        ("level1/x", "a", 2),
+    ]
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(st.sets(st.text("aA_/.\\ \0é", max_size=4) | st.text().map(lambda text: "a" * 300 + text)))
+def test_any_task_ids_get_distinct_importable_file_names(task_ids):
+    names = file_names(task_ids).values()
+    assert len({name.lower() for name in names}) == len(task_ids)
+    assert all(
+        name.isascii() and name.removesuffix(".py").isidentifier() and len(name) < 130 for name in names
+    )
+
+
+def test_a_run_that_cannot_be_reported_is_refused_with_its_cause(cli, tmp_path):
+    assert "does not exist" in cli("report", tmp_path / "nowhere", status=2)
+    assert "has no episodes.jsonl" in cli("report", tmp_path, status=2)
+    for name in ("sql", "kernel"):
+        with EpisodeWriter(tmp_path / name / "episodes.jsonl") as log:
+            assert "no finished episode" in cli("report", tmp_path / name, status=2)
+            log.write(Episode(environment=name))
+    assert "different environments" in cli("report", tmp_path / "sql", tmp_path / "kernel", status=2)
+    assert ".html" in cli("report", tmp_path / "sql", "--out", tmp_path / "sql" / "episodes.jsonl", status=2)

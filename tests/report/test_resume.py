@@ -1,0 +1,102 @@
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from kernel_env.errors import SetupError
+from trainer.baseline.run import open_run
+from trainer.baseline.settings import Settings
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+def test_a_stopped_run_resumes_with_no_episode_lost_or_repeated(endpoint, cli, out, lines, stop, status):
+    stalled, stopped = threading.Event(), threading.Event()
+
+    def answer(request):
+        if request.number == 4:
+            stalled.set()
+            stopped.wait(120)
+        return "<answer>1</answer>"
+
+    endpoint.answer = answer
+    command = ["baseline", "--environment", "countdown", "--base-url", endpoint.url, "--model", "fake"]
+    command += ["--out", str(out), "--episodes", "6", "--concurrency", "1"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "kernel_env_cli", *command], cwd=Path(__file__).parents[2]
+    ) as run:
+        try:
+            assert stalled.wait(120)
+        finally:
+            run.send_signal(stop)
+        assert run.wait(120) == status
+    stopped.set()
+    before = lines()
+    assert len(before) == 3
+    with (out / "episodes.jsonl").open("a") as log:
+        log.write('{"episode_id": "torn')
+
+    assert "rubric was null" in cli(*command, "--rubric", "correctness", status=2)
+    assert "3 episodes kept, 3 left" in cli(*command)
+    assert lines()[:3] == before
+    assert [episode["index"] for episode in lines()] == list(range(6))
+    assert len(endpoint.requests) == 7
+
+
+def test_a_finished_run_plays_nothing_and_can_be_extended(baseline, endpoint, lines):
+    for episodes in (2, 2, 1, 3):
+        baseline("--episodes", episodes)
+    assert len(endpoint.requests) == len({episode["task_id"] for episode in lines()}) == 3
+
+
+def test_episodes_with_errors_are_played_again_and_replaced(baseline, endpoint, lines):
+    endpoint.answer = lambda request: (400, {}) if request.number == 2 else "fine"
+    assert "errors again" in baseline("--episodes", 3)
+    tasks = [episode["task_id"] for episode in lines()]
+    baseline("--episodes", 3)
+    assert [(episode["task_id"], episode["error"]) for episode in lines()] == [(task, None) for task in tasks]
+    assert len(endpoint.requests) == 4
+
+
+@pytest.mark.parametrize(
+    ("flags", "change"),
+    [
+        (("--model", "other"), 'model was "fake" and is now "other"'),
+        (("--temperature", 0.5), "temperature was null and is now 0.5"),
+        (("--max-turns", 2), "max_turns"),
+        (("--samples", 2), "samples"),
+        (("--environment", "sql"), "task_list"),
+    ],
+)
+def test_other_settings_are_refused_and_the_run_is_left_as_it_was(baseline, out, flags, change):
+    baseline("--episodes", 1)
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    assert change in baseline("--episodes", 2, *flags, status=2)
+    assert {path: path.read_bytes() for path in out.iterdir()} == before
+
+
+def test_a_run_that_scored_nothing_takes_corrected_settings(baseline, endpoint, lines):
+    endpoint.answer = lambda request: "fine" if request.body["model"] == "fake" else (404, {})
+    baseline("--episodes", 2, "--model", "fkae", status=2)
+    baseline("--episodes", 2)
+    assert [episode["error"] for episode in lines()] == [None, None]
+
+
+def test_episodes_of_unknown_origin_are_not_added_to(baseline, out):
+    baseline("--episodes", 1)
+    (out / "run.json").unlink()
+    assert "no run.json" in baseline("--episodes", 2, status=2)
+    (out / "episodes.jsonl").rename(out / "rollouts-rank0.jsonl")
+    assert "training run" in baseline("--episodes", 2, status=2)
+
+
+def test_two_runs_cannot_write_to_one_folder(env, out):
+    settings = Settings("fake", "countdown")
+    with (
+        open_run(env, settings, out),
+        pytest.raises(SetupError, match="another"),
+        open_run(env, settings, out),
+    ):
+        pass

@@ -1,0 +1,1 @@
+"""Baseline runs: a model plays episodes, with no training."""

@@ -1,0 +1,87 @@
+"""A whole baseline run: pick the tasks, resume what the folder holds, play the rest, and sum up."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernel_env.env_client import AsyncEnvClient, EnvClient
+from kernel_env.errors import SetupError
+from trainer.baseline.folder import claim, write_summary
+from trainer.baseline.model import Model
+from trainer.baseline.play import play_episodes
+from trainer.baseline.settings import Settings
+from trainer.episode_log import BASELINE_LOG, EpisodeWriter
+from trainer.episodes import Episode
+from trainer.summary import Summary, summarize
+
+
+@dataclass(frozen=True)
+class BaselineRun:
+    address: str
+    settings: Settings
+    out: Path
+    tasks: list[str]
+    count: int
+    # What the folder holds, without its text. It grows as episodes end.
+    played: list[Episode]
+
+    @property
+    def remaining(self) -> int:
+        return self.count - len(
+            {e.index for e in self.played if e.index is not None and e.index < self.count}
+        )
+
+    def summary(self) -> Summary:
+        return summarize(self.played)
+
+    async def play(
+        self, model: Model, concurrency: int, on_episode: Callable[[Episode], None] = lambda episode: None
+    ) -> Summary:
+        """Plays the remaining episodes. Each is in the log before `on_episode` gets it."""
+
+        def finish(episode: Episode) -> None:
+            log.write(episode)
+            self.played.append(episode.without_text())
+            on_episode(episode)
+
+        with EpisodeWriter(self.out / BASELINE_LOG) as log:
+            async with model, AsyncEnvClient(self.address) as env, env.session() as session:
+                await play_episodes(session, model, self.settings, self._planned(), concurrency, finish)
+        return self.summary()
+
+    def _planned(self) -> Iterator[tuple[int, str]]:
+        """An episode's task does not depend on `count`, so a run can be extended."""
+        done = {episode.index for episode in self.played}
+        for index in range(self.count):
+            if index not in done:
+                yield index, self.tasks[index // self.settings.samples % len(self.tasks)]
+
+
+@contextmanager
+def open_run(
+    address: str, settings: Settings, out: Path, episodes: int | None = None
+) -> Iterator[BaselineRun]:
+    """A run of `episodes` episodes; by default, `settings.samples` of each task. It holds the folder."""
+    tasks = _ordered_tasks(address, settings)
+    count = len(tasks) * settings.samples if episodes is None else episodes
+    with claim(out, settings, tasks, count) as played:
+        try:
+            yield BaselineRun(address, settings, out, tasks, count, played)
+        finally:
+            write_summary(out, summarize(played))
+
+
+def _ordered_tasks(address: str, settings: Settings) -> list[str]:
+    """Listed tasks are shuffled, so that the first few episodes are a fair sample."""
+    # Asked for even beside named tasks: it refuses a wrong address or environment before anything is written.
+    with EnvClient(address) as env:
+        listed = env.list_tasks(settings.environment, split=settings.split, difficulty=settings.difficulty)
+    if settings.task_ids:
+        return list(dict.fromkeys(settings.task_ids))
+    if not listed:
+        raise SetupError(f"the {settings.environment} environment has no task of that split and difficulty")
+    tasks = sorted(task.id for task in listed)
+    random.Random(settings.seed).shuffle(tasks)
+    return tasks

@@ -1,0 +1,112 @@
+"""Writes the page. It loads nothing, and runs no script but its own."""
+
+import hashlib
+from base64 import b64encode
+from collections import defaultdict
+from importlib.resources import files
+from pathlib import Path
+from statistics import fmean
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from trainer.episodes import Episode
+from trainer.report import charts, line_chart, overview
+from trainer.report.kernels import file_names
+from trainer.report.run import Run
+
+_SCRIPTS = ("dom.js", "diff.js", "code.js", "transcript.js", "episodes.js", "tasks.js")
+
+
+def write_page(runs: list[Run], path: Path) -> None:
+    """A report on one run, or a comparison of two."""
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    templates.filters["base64"] = lambda data: Markup(b64encode(data).decode())
+    templates.filters["count"] = overview.count
+    templates.globals["frame"] = line_chart
+    script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
+    bars = [charts.outcome_bars(run) for run in runs]
+    seen = {outcome for run_bars in bars for bar in run_bars for outcome in bar.counts}
+    page = templates.get_template("page.html").stream(
+        runs=runs,
+        notices=list(overview.notices(runs)),
+        figures=overview.figures([run.summary for run in runs]),
+        step_charts=charts.step_charts(runs),
+        turn_charts=charts.turn_charts(runs),
+        fast_p_chart=charts.fast_p_chart(runs),
+        bars=bars,
+        legend=[outcome for outcome in charts.OUTCOMES if outcome in seen],
+        has_stages=any(run.summary.stage_hist_furthest for run in runs),
+        index=_index(runs),
+        style=Markup(_asset("page.css")),
+        script=Markup(script),
+        script_hash=hashlib.sha256(script.encode()).digest(),
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        page.dump(file, encoding="utf-8", errors="replace")
+
+
+def _asset(name: str) -> str:
+    return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
+
+
+def _index(runs: list[Run]) -> dict[str, object]:
+    """What the page's lists need. The episodes' text stays compressed until one is opened."""
+    results = [_task_results(run) for run in runs]
+    tasks = sorted({task for result in results for task in result})
+    names = file_names({task for run in runs for task in run.best_kernels})
+    return {
+        "runs": [
+            {
+                "name": run.name,
+                "chunkStarts": [first for first, _ in run.chunks],
+                "episodes": [_episode_row(episode) for episode in run.episodes],
+            }
+            for run in runs
+        ],
+        "tasks": [
+            {"task": task, "file": names.get(task), "results": [result.get(task) for result in results]}
+            for task in tasks
+        ],
+    }
+
+
+def _episode_row(episode: Episode) -> dict[str, object]:
+    return {
+        "id": episode.episode_id,
+        "task": episode.task_id,
+        "step": episode.step,
+        "outcomes": charts.outcomes(episode),
+        "reward": round(sum(episode.rewards), 4),
+        "speedup": episode.best_speedup,
+        "status": "error" if episode.error is not None else "correct" if episode.correct else "incorrect",
+    }
+
+
+def _task_results(run: Run) -> dict[str, dict[str, object]]:
+    positions: defaultdict[str, list[int]] = defaultdict(list)
+    for position, episode in enumerate(run.episodes):
+        positions[episode.task_id].append(position)
+    results: dict[str, dict[str, object]] = {}
+    for task, played in positions.items():
+        scored = [position for position in played if run.episodes[position].error is None]
+        rewards = {position: sum(run.episodes[position].rewards) for position in scored}
+        kernel = run.best_kernels.get(task)
+        results[task] = {
+            "episodes": len(scored),
+            "correct": sum(run.episodes[position].correct for position in scored),
+            "reward": round(fmean(rewards.values()), 4) if rewards else None,
+            "best": kernel.position if kernel else max(rewards, key=rewards.__getitem__, default=played[0]),
+            "turn": kernel and kernel.turn_number,
+            "speedup": kernel and kernel.speedup,
+            "suspicious": kernel and kernel.suspicious,
+        }
+    return results

@@ -1,0 +1,39 @@
+"""An episode's text, as the page's "Turn by turn" reads it."""
+
+from trainer.episodes import Episode, Turn
+
+_ALWAYS_KEPT_CHARS = 2000
+
+
+def transcript(episode: Episode, kept_share: float) -> dict[str, object]:
+    """Replies and thinking keep `kept_share` of their length. Prompt, code and feedback stay whole."""
+    return {
+        "prompt": episode.prompt,
+        "error": episode.error,
+        "outOfContext": episode.out_of_context,
+        "turns": [_turn(turn, kept_share) for turn in episode.turns],
+    }
+
+
+def _turn(turn: Turn, kept_share: float) -> dict[str, object]:
+    # The reply nearly always holds the code, so the page gets the code once and joins these around it.
+    around_code = turn.completion.split(turn.code, 1) if turn.code else [turn.completion]
+    return {
+        "replyParts": [_shorten(part, kept_share) for part in around_code],
+        "reasoning": _shorten(turn.reasoning, kept_share),
+        "code": turn.code,
+        "feedback": turn.feedback,
+        "reward": turn.reward,
+        "rewardParts": turn.reward_parts,
+        "speedup": turn.speedup,
+        "truncated": turn.truncated,
+        "suspicious": turn.suspicious,
+    }
+
+
+def _shorten(text: str, kept_share: float) -> str:
+    kept = max(_ALWAYS_KEPT_CHARS, int(len(text) * kept_share))
+    if len(text) <= kept:
+        return text
+    half = kept // 2
+    return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters are only in the log ...]\n{text[-half:]}"
