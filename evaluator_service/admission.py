@@ -18,6 +18,8 @@ from kernel_env.v1.verdict_pb2 import STAGE_FORMAT, Baseline, Policy, Stage, Ver
 from kernel_env.verdicts import MAX_CODE_BYTES, make_verdict, stage_name
 from kernel_env.wire import MAX_QUEUE, current_client
 
+# With room for an id. It bounds the memory that a full queue holds.
+_MAX_TASK_BYTES = MAX_CODE_BYTES + 4096
 _RESIZE_EVERY_S = 0.25
 _BUCKETS_S = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
 
@@ -118,6 +120,8 @@ def _check(request: EvaluateRequest) -> Verdict | None:
 
 
 def _check_task(task: KernelTask) -> None:
+    if task.ByteSize() > _MAX_TASK_BYTES:
+        raise StatusError(StatusCode.INVALID_ARGUMENT, f"the task is over {MAX_CODE_BYTES // 1024} KiB")
     if not task.source.strip():
         raise StatusError(
             StatusCode.INVALID_ARGUMENT, "task.source is empty: each request brings its task's Python"

@@ -163,8 +163,8 @@ async def open_cluster(
 def _connect(address: str) -> None:
     # Ray itself would try a wrong address for minutes, and would start a cluster of its own for "local".
     if address != "auto":
-        host, _, port = address.removeprefix("ray://").rpartition(":")
-        if not host or not port.isdecimal():
+        host, _, port = address.rpartition(":")
+        if not host or "://" in host or not port.isdecimal():
             raise SetupError(f"--ray takes a running cluster's HOST:PORT, or auto; not {address!r}")
         try:
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()

@@ -1,5 +1,6 @@
 """The `kernel-env` command. Each subcommand imports what is slow only once it runs."""
 
+import os
 from typing import Annotated
 
 import typer
@@ -39,6 +40,8 @@ def main(
     ] = False,
 ) -> None:
     """Teach language models to write fast Triton kernels."""
+    # gRPC's own notes on each closed connection would break up the logs.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
 
 app.command()(serve)

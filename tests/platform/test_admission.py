@@ -117,6 +117,7 @@ async def test_bad_requests_never_reach_the_evaluator():
     async with admitted(held) as front:
         for request, words in [
             (EvaluateRequest(code="pass"), "task.source is empty"),
+            (EvaluateRequest(task={"source": "#" * 300_000}), "over 256 KiB"),
             (request_for(policy=9), "unknown policy"),
             (request_for(baseline=9), "unknown baseline"),
         ]:
