@@ -6,6 +6,9 @@ from kernel_env.replies import strip_thinking
 from kernel_env.v1.env_pb2 import Reply
 from kernel_env.v1.sql_pb2 import SqlAction
 
+# Of a reply, once its thinking is removed.
+MAX_REPLY_CHARS = 200_000
+
 _VERBS = "DESCRIBE|SAMPLE|QUERY|ANSWER"
 # Without a colon only capitals count, so that "Sample rows would help" stays prose.
 _ACTION = re.compile(
@@ -14,7 +17,7 @@ _ACTION = re.compile(
     re.MULTILINE,
 )
 _INLINE_ACTION = re.compile(rf"\b({_VERBS}):(?:\*\*)?")
-_BARE_ACTION = re.compile(rf"({_VERBS})[ \t]+(.+)", re.IGNORECASE)
+_BARE_ACTION = re.compile(rf"({_VERBS})[ \t]++(.+)", re.IGNORECASE)
 _FENCED = re.compile(r"```(?:\w*\n|sql )?(.*?)(?:```|\Z)", re.DOTALL)
 _END_OF_TABLE = re.compile(r"\n")
 _END_OF_ANSWER = re.compile(r"\n[ \t]*\n|\n```")
@@ -26,6 +29,8 @@ _ENDS = {"describe": _END_OF_TABLE, "sample": _END_OF_TABLE, "query": _END_OF_QU
 def read_action(reply: Reply) -> SqlAction:
     """The first action, if any. What follows it was written without seeing its result."""
     text = strip_thinking(reply.text).replace("\r\n", "\n").lstrip("\ufeff \t\n")
+    if len(text) > MAX_REPLY_CHARS:
+        return SqlAction()
     if first := _ACTION.search(text) or _INLINE_ACTION.search(text):
         following = _ACTION.search(text, first.end())
         verb = (first[1] or first[2]).lower()

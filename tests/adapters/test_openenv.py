@@ -1,7 +1,9 @@
 import asyncio
+import re
 import subprocess
 import sys
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import httpx
 import pytest
@@ -110,3 +112,11 @@ def test_a_mistake_is_an_error_with_its_cause_and_the_session_goes_on(client):
 def test_a_web_page_is_refused(url):
     with pytest.raises(InvalidStatus, match="403"):
         connect(f"{url.replace('http', 'ws')}/ws", origin=url, proxy=None, open_timeout=120)
+
+
+def test_the_python_in_the_docs_runs(url):
+    page = (Path(__file__).parents[2] / "docs" / "environments.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert len(blocks) == 2
+    for block in blocks:
+        exec(block.replace("http://127.0.0.1:8000", url), {})

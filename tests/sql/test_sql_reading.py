@@ -109,6 +109,8 @@ def test_several_answers_in_a_reply_are_one_guess(play):
         ("QUERY: SELECT x AS\nanswer FROM t", {"query": "SELECT x AS\nanswer FROM t"}),
         ("<think>ANSWER: 42", {}),
         ("The answer is 42", {}),
+        pytest.param("answer" + " " * 190_000 + "a\nb", {}, id="spaces"),
+        pytest.param("ANSWER: 1" + "\n" * 200_000, {}, id="too long"),
     ],
 )
 def test_the_action_is_read_from_a_reply(text, action):
