@@ -15,6 +15,7 @@ class TextEnv:
     """One episode. Any number of them, in any threads, may share a client."""
 
     def __init__(self, client: EnvClient, **reset: Any) -> None:
+        super().__init__()
         self._client = client
         self._reset = reset
 

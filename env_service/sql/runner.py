@@ -18,9 +18,6 @@ from kernel_env.errors import StatusError
 
 QUERY_SECONDS = 5.0
 MAX_QUERY_CHARS = 10_000
-_QUICK_SECONDS = 0.02
-_QUICK_WORKERS = 4
-_SLOW_WORKERS = 16
 _MAX_LINE_BYTES = 64 * 2**20
 
 Rows = Sequence[Sequence[Cell]]
@@ -45,7 +42,10 @@ class QueryRunner:
 
     def __init__(self, seconds: float = QUERY_SECONDS) -> None:
         self._seconds = seconds
-        self._lanes = (_Lane(_QUICK_WORKERS, _QUICK_SECONDS), _Lane(_SLOW_WORKERS, seconds))
+        self._lanes = (
+            _Lane(size=4, wall_s=0, cpu_s=0.005, niceness=0),
+            _Lane(size=16, wall_s=seconds, cpu_s=seconds / 5, niceness=10),
+        )
 
     async def run(self, database: Path, sql: str) -> QueryResult:
         """Raises `StatusError` where the database or a worker is to blame."""
@@ -64,8 +64,9 @@ class QueryRunner:
 class _Lane:
     """Workers with one time limit, started as they are needed."""
 
-    def __init__(self, size: int, seconds: float) -> None:
-        self._seconds = seconds
+    def __init__(self, size: int, wall_s: float, cpu_s: float, niceness: int) -> None:
+        self._times = (wall_s, cpu_s)
+        self._niceness = niceness
         self._places = asyncio.Semaphore(size)
         self._workers: set[Process] = set()
         self._idle: list[Process] = []
@@ -77,7 +78,7 @@ class _Lane:
             assert process.stdin and process.stdout
             line = b""
             try:
-                process.stdin.write(json.dumps([str(database), sql, self._seconds]).encode() + b"\n")
+                process.stdin.write(json.dumps([str(database), sql, *self._times]).encode() + b"\n")
                 line = await process.stdout.readline()
                 if not line.endswith(b"\n"):
                     return _after_death(await process.wait())
@@ -98,13 +99,13 @@ class _Lane:
 
     async def _start(self) -> Process:
         try:
-            # Its own session keeps Ctrl-C away from it. It ends when its input closes.
+            # A group of its own keeps Ctrl-C away from it. It ends when its input closes.
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-I", "-S", worker.__file__),
+                *(sys.executable, "-I", "-S", worker.__file__, str(self._niceness)),
                 stdin=PIPE,
                 stdout=PIPE,
                 limit=_MAX_LINE_BYTES,
-                start_new_session=True,
+                process_group=0,
             )
         except OSError as error:
             raise StatusError(StatusCode.UNAVAILABLE, f"can't start a SQL worker: {error}") from error
@@ -119,7 +120,7 @@ class _Lane:
 
 
 def _after_death(status: int) -> QueryResult | None:
-    if status == -signal.SIGALRM:
+    if status == -signal.SIGPROF:
         return None
     if status == -signal.SIGSEGV:
         return QueryResult(error="The query crashed SQLite.")

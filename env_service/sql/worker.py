@@ -6,6 +6,7 @@ function call inside a query. It imports only the standard library, so that it s
 
 import functools
 import json
+import os
 import signal
 import sqlite3
 import sys
@@ -88,14 +89,17 @@ def _table(cursor: sqlite3.Cursor, rows: list[list[Cell]], **flags: bool) -> dic
     return {"columns": [column[0][:MAX_CELL_CHARS] for column in cursor.description], "rows": rows, **flags}
 
 
-def _run(file: str, sql: str, seconds: float) -> dict[str, object]:
+def _run(file: str, sql: str, wall_s: float, cpu_s: float) -> dict[str, object]:
+    """Stops a query once it has had both times, so that a busy machine can't fail a light one."""
     try:
         connection = _connect(file)
     except (sqlite3.Error, OSError, ValueError, MemoryError) as error:
         return {"fault": str(error) or "out of memory"}
-    deadline = time.monotonic() + seconds
-    connection.set_progress_handler(lambda: time.monotonic() > deadline, 2000)
-    signal.setitimer(signal.ITIMER_REAL, seconds + KILL_GRACE_S)
+    wall_end, cpu_end = time.monotonic() + wall_s, time.process_time() + cpu_s
+    connection.set_progress_handler(
+        lambda: time.monotonic() > wall_end and time.process_time() > cpu_end, 2000
+    )
+    signal.setitimer(signal.ITIMER_PROF, max(wall_s, cpu_s) + KILL_GRACE_S)
     try:
         with closing(connection.cursor()) as cursor:
             return _read(cursor.execute(sql))
@@ -104,7 +108,7 @@ def _run(file: str, sql: str, seconds: float) -> dict[str, object]:
     except (sqlite3.Error, ValueError) as error:
         return _failure(error)
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def _failure(error: Exception) -> dict[str, object]:
@@ -119,6 +123,7 @@ def _failure(error: Exception) -> dict[str, object]:
 
 
 def main() -> None:
+    os.nice(int(sys.argv[1]))
     for line in sys.stdin:
         print(json.dumps(_run(*json.loads(line))), flush=True)
 
