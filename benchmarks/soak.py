@@ -33,6 +33,7 @@ from kernel_env.verdicts import stage_name
 TASK = "starter/relu"
 RIGHT = starter_solution(TASK)
 WRONG = RIGHT.replace("tl.maximum", "tl.minimum")
+WORKERS = ("recorder", "compiler", "runner")
 TURNS = 4
 CALM_ROUNDS = 4
 MAX_MEMORY_GROWTH = 0.05
@@ -45,8 +46,9 @@ class Load:
     evaluator: ServiceOptions
     episodes: int
     steps: int
-    # How often each kind of process is killed.
-    kills: dict[str, int]
+    # For the env service, and again for the evaluators.
+    service_kills: int
+    worker_kills: int
     # The stage and the reward that the right kernel earns.
     right: tuple[str, float]
     must_reach_steps_per_s: float = 0.0
@@ -73,13 +75,14 @@ class Service:
         self._stack.close()
 
     def processes(self) -> list[psutil.Process]:
-        root = psutil.Process(self._running.process.pid)
-        return [root, *root.children(recursive=True)]
+        return [self._root, *self._root.children(recursive=True)]
 
     def _start(self) -> None:
         self._running = self._stack.enter_context(
             local_services(self._options, "--log-level=error", *self._flags)
         )
+        # Made now, so that psutil notices if the id is later given to another process.
+        self._root = psutil.Process(self._running.process.pid)
 
 
 @dataclass
@@ -108,23 +111,23 @@ class Soak:
 
         await asyncio.gather(*(player() for _ in range(self.load.episodes)))
 
-    async def kill_at_random(self) -> None:
-        kinds = list(Counter(self.load.kills).elements())
+    async def kill_services(self) -> None:
+        kinds = ["env service", "evaluator"] * self.load.service_kills
         self.rng.shuffle(kinds)
-        for kind, step in zip(
-            kinds, sorted(self.rng.choices(range(self.load.steps), k=len(kinds))), strict=True
-        ):
-            while self.ledger.steps < step:
-                await asyncio.sleep(0.01)
-            if kind == "recorder":
-                await self._kill_a_worker()
-                continue
+        for kind, step in zip(kinds, self._moments(len(kinds)), strict=True):
+            await self._reach(step)
             started, steps = time.monotonic(), self.ledger.steps
             victim = self.env if kind == "env service" else self.rng.choice(self.evaluators)
             await asyncio.to_thread(victim.kill_and_restart)
             self.killed[kind] += 1
             self.outage_s += time.monotonic() - started
             self.outage_steps += self.ledger.steps - steps
+
+    async def kill_workers(self) -> None:
+        for step in self._moments(self.load.worker_kills):
+            await self._reach(step)
+            while self.ledger.steps < self.load.steps and not self._kill_a_busy_worker():
+                await asyncio.sleep(0.01)
 
     async def compare_with_store(self, client: AsyncEnvClient) -> tuple[int, int]:
         """How many acknowledged steps the store lacks, and how many it holds beyond them."""
@@ -151,6 +154,8 @@ class Soak:
             source, expected = (
                 (RIGHT, self.load.right) if self.rng.random() < 0.7 else (WRONG, ("correctness", 0))
             )
+            # A new name now and then gives the compilers work too.
+            source = source.replace("relu_kernel", f"relu_kernel_{self.ledger.steps // 8}")
             code = f"{source}# {observation.episode_id} {observation.turn}"
             observation = await session.step(observation, KernelAction(code=code))
             turns.append((hashlib.sha256(code.encode()).hexdigest(), observation.reward))
@@ -159,23 +164,31 @@ class Soak:
             if got != expected or observation.turn != len(turns):
                 self.ledger.wrong_answers.append(f"{got} in place of {expected}: {observation.text}")
 
-    async def _kill_a_worker(self) -> None:
-        """A recorder, a compiler or the interpreter: what a fork server has forked, and is at work."""
-        while self.ledger.steps < self.load.steps:
-            with suppress(psutil.Error):
-                root, *others = self.rng.choice(self.evaluators).processes()
-                if busy := [one for one in others if one.ppid() != root.pid and one.status() == "running"]:
-                    self.rng.choice(busy).kill()
-                    self.killed["recorder"] += 1
-                    return
+    def _moments(self, count: int) -> list[int]:
+        return sorted(self.rng.choices(range(self.load.steps), k=count))
+
+    async def _reach(self, step: int) -> None:
+        while self.ledger.steps < step:
             await asyncio.sleep(0.01)
+
+    def _kill_a_busy_worker(self) -> bool:
+        with suppress(psutil.Error):
+            root, *others = self.rng.choice(self.evaluators).processes()
+            # The root's own children are fork servers, and theirs do the work.
+            if busy := [one for one in others if one.ppid() != root.pid and one.status() == "running"]:
+                victim = self.rng.choice(busy)
+                kind = next((word for word in WORKERS if word in " ".join(victim.cmdline())), "other worker")
+                victim.kill()
+                self.killed[kind] += 1
+                return True
+        return False
 
 
 async def run_and_check(soak: Soak) -> list[bool]:
     load, ledger = soak.load, soak.ledger
     async with AsyncEnvClient(soak.env.address) as client, client.session() as session:
         started = time.monotonic()
-        await asyncio.gather(soak.play(session, load.steps), soak.kill_at_random())
+        await asyncio.gather(soak.play(session, load.steps), soak.kill_services(), soak.kill_workers())
         elapsed_s = time.monotonic() - started
         between = (ledger.steps - soak.outage_steps) / (elapsed_s - soak.outage_s)
         kills = ", ".join(f"{kind} {count}" for kind, count in soak.killed.items())
@@ -241,7 +254,7 @@ def main(
     steps_per_s: float = 1500,
     seed: int = 0,
 ) -> None:
-    """`kills` is for each kind of service; recorders get eight times as many. 0 steps leaves a run out."""
+    """`kills` is for each kind of service; their workers get twelve times as many. 0 steps leaves a run out."""
     # Orphans become this process's children, so that none can hide.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with tempfile.TemporaryDirectory() as folder:
@@ -250,12 +263,9 @@ def main(
         script.write_text("\n".join(json.dumps(rule | {"delay_s": 0.02}) for rule in rules))
         mock = ServiceOptions(evaluator="mock", mock_script=script)
         real = ServiceOptions(gpus="none", workers=max(1, (os.cpu_count() or 1) // 2))
-        services = {"env service": kills, "evaluator": kills}
         loads = [
-            Load("Simulated evaluators", mock, episodes, steps, services, ("timed", 1.3), steps_per_s),
-            Load(
-                "Real evaluators", real, 16, real_steps, services | {"recorder": 8 * kills}, ("checked", 0.3)
-            ),
+            Load("Simulated evaluators", mock, episodes, steps, kills, 0, ("timed", 1.3), steps_per_s),
+            Load("Real evaluators", real, 16, real_steps, kills, 12 * kills, ("checked", 0.3)),
         ]
         rng = random.Random(seed)
         passed = [
