@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import secrets
+import signal
 import socket
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -145,8 +146,10 @@ async def open_cluster(
         raise SetupError("--ray finds its own evaluators, so --evaluator can only be mock")
     if options.gpus and options.gpus.lower() != "none":
         raise SetupError("Ray hands out the GPUs, so --gpus can only be none")
-    # In a thread, since on the main one Ray would take over SIGTERM.
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     await asyncio.to_thread(_connect, address)
+    # Ray's own handler would report an orderly stop as a crash.
+    signal.signal(signal.SIGTERM, on_sigterm)
     try:
         cluster = _Cluster(_for_nodes(options), resource)
         async with cluster.pool:
