@@ -1,0 +1,63 @@
+"""Runs the README's first screen as it is written, against the real evaluator."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from kernel_env.local import ServiceOptions, local_services
+from tests.platform.helpers import ROOT, cli
+
+
+def block(language):
+    return re.search(rf"^```{language}\n(.*?)^```", (ROOT / "README.md").read_text(), re.S | re.M)[1]
+
+
+@pytest.fixture(scope="module")
+def services(tmp_path_factory):
+    options = ServiceOptions(gpus="none", workers=1, cache_dir=tmp_path_factory.mktemp("cache"))
+    with local_services(options) as running:
+        yield running
+
+
+def test_each_make_target_first_installs_what_it_needs(tmp_path):
+    targets = re.findall(r"^make (\S+)", block("sh"), re.M)
+    assert {"serve", "demo", "test"} <= set(targets)
+    for target in targets:
+        plan = subprocess.check_output(["make", "-n", target, f"VENV={tmp_path}/new"], cwd=ROOT, text=True)
+        assert f"{tmp_path}/new/bin/pip install" in plan
+
+
+def test_the_demo_goes_from_a_broken_kernel_to_a_right_one(services):
+    result = cli("demo", "--env", services.env)
+    assert result.returncode == 0, result.stderr
+    assert re.findall(r"stage=(\w+)", result.stdout) == ["compile", "correctness", "checked"]
+    assert re.findall(r"^reward (\S+)", result.stdout, re.M) == ["0.00", "0.00", "0.30"]
+
+
+@pytest.mark.skipif(
+    not shutil.which("grpcurl"), reason="needs grpcurl, which `make test` gets from conda-forge"
+)
+def test_the_grpcurl_session_shows_what_the_service_answers(services):
+    exchanges = block("console").replace("\\\n", "").split("$ ")[1:]
+    assert exchanges
+    for exchange in exchanges:
+        command, *shown = exchange.replace("localhost:50051", services.env).splitlines()
+        answer = subprocess.check_output(command, shell=True, text=True)
+        for part in "...".join(shown).split("..."):
+            assert part.strip() in answer
+
+
+def test_the_client_code_earns_its_rewards(services):
+    code = block("python").replace("localhost:50051", services.env)
+    assert len(code.splitlines()) <= 10
+    assert "0.3 stage=checked" in subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+
+
+def test_evaluate_judges_a_file_for_real(services):
+    solution = ROOT / "env_service/kernel_tasks/solutions/relu.py"
+    for flags, stage in ([], "checked"), (["--compile-only"], "compiled"):
+        result = cli("evaluate", "starter/relu", solution, "--evaluator", services.evaluator, *flags)
+        assert (result.returncode, result.stdout.split()[0]) == (0, f"stage={stage}")
