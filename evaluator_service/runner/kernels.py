@@ -30,7 +30,7 @@ def block_size(tensor: torch.Tensor) -> int:
 
 
 @triton.jit
-def _load_block(pointer: Any, count: Any, BLOCK: tl.constexpr) -> Any:
+def _load_block(pointer: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
     """Whole blocks load without a mask, which lets them load wide whatever the count."""
     start = tl.program_id(0).to(tl.int64) * BLOCK
     lanes = tl.arange(0, BLOCK)
@@ -42,7 +42,7 @@ def _load_block(pointer: Any, count: Any, BLOCK: tl.constexpr) -> Any:
 
 
 @triton.jit
-def _gaps(got: Any, want: Any, slack: Any) -> Any:
+def _gaps(got: tl.tensor, want: tl.tensor, slack: tl.tensor) -> tl.tuple:
     """For each element: the error, the expected size, and the error beyond `slack` times that size."""
     if want.dtype.is_floating():
         if want.dtype.primitive_bitwidth < 32:
@@ -60,7 +60,7 @@ def _gaps(got: Any, want: Any, slack: Any) -> Any:
 
 
 @triton.jit(do_not_specialize=["count"])
-def compare_blocks(got: Any, want: Any, sums: Any, slack: Any, count: tl.int64, BLOCK: tl.constexpr) -> None:
+def compare_blocks(got: tl.tensor, want: tl.tensor, sums: tl.tensor, slack: tl.tensor, count: tl.int64, BLOCK: tl.constexpr) -> None:
     """Four rows of results, a block a column. Squares are in float64, where they don't overflow or vanish."""
     expected = _load_block(want, count, BLOCK)
     error, size, excess = _gaps(_load_block(got, count, BLOCK), expected, slack)
@@ -74,7 +74,7 @@ def compare_blocks(got: Any, want: Any, sums: Any, slack: Any, count: tl.int64, 
 
 @triton.jit(do_not_specialize=["count"])
 def mark_wrong(
-    got: Any, want: Any, marks: Any, slack: Any, allowed: Any, count: tl.int64, BLOCK: tl.constexpr
+    got: tl.tensor, want: tl.tensor, marks: tl.tensor, slack: tl.tensor, allowed: tl.tensor, count: tl.int64, BLOCK: tl.constexpr
 ) -> None:
     """1 for a wrong element, and 2 if it is NaN or infinite besides."""
     actual = _load_block(got, count, BLOCK)
@@ -85,7 +85,7 @@ def mark_wrong(
 
 
 @triton.jit(do_not_specialize=["key", "count"])
-def add_fingerprint(words: Any, total: Any, key: Any, count: tl.int64, BLOCK: tl.constexpr) -> None:
+def add_fingerprint(words: tl.tensor, total: tl.tensor, key: tl.tensor, count: tl.int64, BLOCK: tl.constexpr) -> None:
     """A hash of each word and its place. Without the key, no change to the words can aim at a given total."""
     places = (tl.program_id(0).to(tl.uint32) * BLOCK + tl.arange(0, BLOCK).to(tl.uint32)) * 0x2545F491
     mixed = (_load_block(words, count, BLOCK).to(tl.uint32) ^ places) * (key.to(tl.uint32) | 1)
@@ -94,7 +94,7 @@ def add_fingerprint(words: Any, total: Any, key: Any, count: tl.int64, BLOCK: tl
 
 
 @triton.jit
-def longest_pause(result: Any, DURATION_NS: tl.constexpr) -> None:
+def longest_pause(result: tl.tensor, DURATION_NS: tl.constexpr) -> None:
     """Watches the clock. It jumps when the GPU gives another process a turn."""
     last = tl.extra.cuda.globaltimer()
     end = last + DURATION_NS

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from evaluator_service.plan.dtypes import ELEMENT_BYTES
 from evaluator_service.rejection import Rejected
@@ -67,6 +68,9 @@ class PretendCuda(TorchFunctionMode):
             fn, args, kwargs = torch.tensor, args[1:], {"dtype": args[0].dtype, **kwargs}
         if args and isinstance(args[0], torch.Tensor):
             return args[0].to(kwargs.get("dtype") or args[0].dtype, copy=fn is torch.tensor)
+        if args and any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(args[0])):
+            items = [self._from_values("tensor", torch.tensor, [item], kwargs) for item in args[0]]
+            return torch.stack([item.squeeze() if item.numel() == 1 else item for item in items])
         with unrecorded():
             values = fn(*args, **{**kwargs, "device": "cpu"})
         return self._tape.constant(values)

@@ -1,0 +1,82 @@
+"""What the evaluator's benchmarks share: candidate lists, a cold evaluator, and result files."""
+
+import argparse
+import asyncio
+import json
+import random
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernel_env.errors import StatusError
+from kernel_env.evaluator_client import AsyncEvaluatorClient
+from kernel_env.local import LocalServices, ServiceOptions, local_services
+from kernel_env.v1.evaluator_pb2 import EvaluateRequest
+from kernel_env.v1.task_pb2 import KernelTask
+from kernel_env.v1.verdict_pb2 import POLICY_ANY, Verdict
+from kernel_env_cli.submissions import Sources, Submission, read_batch
+from kernel_env_cli.verdict_output import as_json_line
+
+
+@dataclass(frozen=True)
+class Pair:
+    submission: Submission
+    task: KernelTask
+    code: str
+
+    def request(self) -> EvaluateRequest:
+        """Under `any`, so that nothing is refused early."""
+        return EvaluateRequest(task=self.task, code=self.code, policy=POLICY_ANY)
+
+
+def parser_with_candidates(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--tasks", type=Path, action="append", default=[], help="as for kernel-env serve")
+    parser.add_argument("--candidates", type=Path, required=True, help="as for kernel-env evaluate --batch")
+    parser.add_argument("--sample", type=int, help="only this many, drawn at random")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", type=Path, required=True, help="JSON Lines, a candidate a line")
+    return parser
+
+
+def read_pairs(arguments: argparse.Namespace) -> list[Pair]:
+    sources = Sources(arguments.tasks, arguments.candidates.parent)
+    submissions = read_batch(arguments.candidates)
+    if arguments.sample:
+        submissions = random.Random(arguments.seed).sample(submissions, arguments.sample)
+    return [Pair(each, sources.task(each.task), sources.code(each.candidate)) for each in submissions]
+
+
+def read_results(path: Path) -> list[Any]:
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+@contextmanager
+def cold_evaluator(tasks: Sequence[Path]) -> Iterator[LocalServices]:
+    """With default settings and empty caches."""
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        local_services(ServiceOptions(tasks=tasks, cache_dir=Path(cache)), "--no-env") as services,
+    ):
+        yield services
+
+
+async def judge_all(address: str, pairs: Sequence[Pair], out: Path | None = None) -> list[Verdict | str]:
+    """Sends them all at once. A string says why there is no verdict."""
+
+    async def judge(client: AsyncEvaluatorClient, pair: Pair) -> Verdict | str:
+        result: Verdict | str
+        try:
+            result = await client.evaluate(pair.request())
+        except StatusError as error:
+            result = str(error)
+        if out:
+            with out.open("a") as file:
+                print(as_json_line(pair.submission, result), file=file)
+        return result
+
+    async with AsyncEvaluatorClient(address) as client:
+        return await asyncio.gather(*(judge(client, pair) for pair in pairs))
