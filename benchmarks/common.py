@@ -47,7 +47,7 @@ def read_pairs(arguments: argparse.Namespace) -> list[Pair]:
     submissions = read_batch(arguments.candidates)
     if arguments.sample:
         submissions = random.Random(arguments.seed).sample(submissions, arguments.sample)
-    return [Pair(each, sources.task(each.task), sources.code(each.candidate)) for each in submissions]
+    return [Pair(each, sources.task(each.task), sources.code(each)) for each in submissions]
 
 
 def read_results(path: Path) -> list[Any]:

@@ -49,7 +49,7 @@ def repeat(address: str, pairs: Sequence[Pair], first: Sequence[Verdict]) -> dic
     second = asyncio.run(judge_all(address, commented))
     figures = summary(second, time.monotonic() - start)
     gaps = {
-        pair.submission.candidate: abs(after.speedup / before.speedup - 1)
+        f"line {pair.submission.line}, {pair.task.id}": abs(after.speedup / before.speedup - 1)
         for pair, before, after in zip(pairs, first, second, strict=True)
         if timed([after])
     }
