@@ -254,7 +254,7 @@ def main(
     steps_per_s: float = 1500,
     seed: int = 0,
 ) -> None:
-    """`kills` is for each kind of service; their workers get twelve times as many. 0 steps leaves a run out."""
+    """`kills` is for each kind of service; workers get twelve times as many. 0 steps leaves a run out."""
     # Orphans become this process's children, so that none can hide.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with tempfile.TemporaryDirectory() as folder:
