@@ -128,7 +128,7 @@ def _play(run: "BaselineRun", model: "Model", concurrency: int) -> "Summary | No
     from kernel_env_cli.summary_output import watch_episodes
 
     if run.played:
-        print(f"Resuming: {len(run.played):,} episodes kept, {run.remaining:,} left.", file=sys.stderr)
+        print(f"Resuming. Episodes kept: {len(run.played):,}; left: {run.remaining:,}.", file=sys.stderr)
     model.load()
     with watch_episodes(run.remaining) as tell:
         return run_until_stopped(run.play(model, concurrency, tell))

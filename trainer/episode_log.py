@@ -90,7 +90,8 @@ class EpisodeWriter:
 
 
 def _is_torn(line: bytes) -> bool:
-    if line.endswith(b"\n"):
+    # No writer leaves a bare CR, and a whole log with such line ends must not pass for one torn line.
+    if line.endswith(b"\n") or b"\r" in line:
         return False
     try:
         json.loads(line)

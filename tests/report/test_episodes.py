@@ -118,6 +118,13 @@ def test_damage_before_the_end_names_its_line_and_cause(tmp_path, line, cause):
         list(read_episodes(path))
 
 
+def test_a_log_with_bare_cr_line_ends_is_refused_and_not_taken_for_a_torn_line(tmp_path):
+    path = write(tmp_path / "log", episode("a"), episode("b"))
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r"))
+    with pytest.raises(EpisodeLogError, match="line 1"):
+        list(read_episodes(path))
+
+
 def test_a_run_is_all_its_ranks_and_can_be_trimmed(tmp_path):
     with pytest.raises(EpisodeLogError, match="has no episodes"):
         list(read_run(tmp_path))

@@ -39,7 +39,7 @@ def test_a_stopped_run_resumes_with_no_episode_lost_or_repeated(endpoint, cli, o
         log.write('{"episode_id": "torn')
 
     assert "rubric was null" in cli(*command, "--rubric", "correctness", status=2)
-    assert "3 episodes kept, 3 left" in cli(*command)
+    assert "kept: 3; left: 3" in cli(*command)
     assert lines()[:3] == before
     assert [episode["index"] for episode in lines()] == list(range(6))
     assert len(endpoint.requests) == 7
@@ -75,6 +75,15 @@ def test_other_settings_are_refused_and_the_run_is_left_as_it_was(baseline, out,
     before = {path: path.read_bytes() for path in out.iterdir()}
     assert change in baseline("--episodes", 2, *flags, status=2)
     assert {path: path.read_bytes() for path in out.iterdir()} == before
+
+
+def test_a_service_that_now_gives_another_prompt_is_refused(baseline, out):
+    flags = ("--environment", "kernel", "--task", "starter/relu", "--max-turns", 1)
+    baseline(*flags, "--episodes", 1)
+    baseline(*flags, "--episodes", 2)
+    log = out / "episodes.jsonl"
+    log.write_text(log.read_text().replace('"prompt": "', '"prompt": "For another GPU. '))
+    assert "the GPU, the policy or the task has changed" in baseline(*flags, "--episodes", 3, status=2)
 
 
 def test_a_run_that_scored_nothing_takes_corrected_settings(baseline, endpoint, lines):

@@ -82,7 +82,7 @@ class EndpointModel(Model):
         body = {"model": settings.model, "messages": messages, **settings.extra_body}
         body |= {name: value for name, value in chosen.items() if value is not None}
         try:
-            # Plain JSON both ways: the typed call spends more CPU on each message than the whole turn needs.
+            # Plain JSON both ways, since servers take and give fields that the client's types lack.
             answer = await self._client.post("/chat/completions", body=body, cast_to=object)
         except openai.APIError as error:
             # OpenAI's reasoning models refuse the old name, and several servers ignore the new one.

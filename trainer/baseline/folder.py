@@ -4,7 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -17,9 +17,14 @@ from trainer.summary import Summary
 
 SUMMARY_FILE = "summary.json"
 
+# Gets a scored episode of the earlier run, and raises if the run must not go on.
+Check = Callable[[Episode], None]
+
 
 @contextmanager
-def claim(folder: Path, settings: Settings, tasks: Sequence[str], count: int) -> Iterator[list[Episode]]:
+def claim(
+    folder: Path, settings: Settings, tasks: Sequence[str], count: int, check: Check
+) -> Iterator[list[Episode]]:
     """Holds the folder, and yields its episodes, without their text.
 
     Failed episodes among the first `count` leave the log, since they will be played again.
@@ -31,7 +36,7 @@ def claim(folder: Path, settings: Settings, tasks: Sequence[str], count: int) ->
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise SetupError(f"another baseline run is writing to {folder}") from None
-        yield _resume(folder, _record(settings, tasks), count)
+        yield _resume(folder, _record(settings, tasks), count, check)
     finally:
         os.close(lock)
 
@@ -40,7 +45,7 @@ def write_summary(folder: Path, summary: Summary) -> None:
     _write_json(folder / SUMMARY_FILE, {"format_version": FORMAT_VERSION, **asdict(summary)})
 
 
-def _resume(folder: Path, wanted: dict[str, object], count: int) -> list[Episode]:
+def _resume(folder: Path, wanted: dict[str, object], count: int, check: Check) -> list[Episode]:
     if any(folder.glob("rollouts-rank*.jsonl")):
         raise SetupError(f"{folder} holds a training run: give another --out")
     log = folder / BASELINE_LOG
@@ -51,6 +56,7 @@ def _resume(folder: Path, wanted: dict[str, object], count: int) -> list[Episode
         _write_json(folder / SETTINGS_FILE, wanted)
         return []
     _refuse_changes(folder, wanted)
+    check(next(episode for episode in read_episodes(log) if episode.error is None))
 
     def stays(episode: Episode) -> bool:
         return episode.error is None or (episode.index or 0) >= count

@@ -52,7 +52,9 @@ async def play_episodes(
         for _ in range(concurrency):
             workers.create_task(work())
     if lasting:
-        raise SetupError(f"stopped after {MAX_OUTAGES_IN_A_ROW} episodes in a row failed: {lasting}")
+        raise SetupError(
+            f"stopped, ready to resume, after {MAX_OUTAGES_IN_A_ROW} episodes in a row failed: {lasting}"
+        )
 
 
 async def _play(

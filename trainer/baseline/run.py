@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from kernel_env.env_client import AsyncEnvClient, EnvClient
@@ -66,11 +67,24 @@ def open_run(
     """A run of `episodes` episodes; by default, `settings.samples` of each task. It holds the folder."""
     tasks = _ordered_tasks(address, settings)
     count = len(tasks) * settings.samples if episodes is None else episodes
-    with claim(out, settings, tasks, count) as played:
+    with claim(out, settings, tasks, count, partial(_refuse_other_prompt, address, settings)) as played:
         try:
             yield BaselineRun(address, settings, out, tasks, count, played)
         finally:
             write_summary(out, summarize(played))
+
+
+def _refuse_other_prompt(address: str, settings: Settings, earlier: Episode) -> None:
+    """The prompt shows what no flag does: the GPU, an edited task, or a running service's policy."""
+    with EnvClient(address) as env, env.session() as session:
+        reset = partial(session.reset, environment=settings.environment, max_turns=settings.max_turns)
+        first, second = (reset(earlier.task_id).result().text for _ in range(2))
+    # An environment that words each prompt afresh can't be checked this way.
+    if first == second != earlier.prompt:
+        raise SetupError(
+            f"the prompt for {earlier.task_id} is not the one that this run began with, "
+            "so the GPU, the policy or the task has changed: give another --out"
+        )
 
 
 def _ordered_tasks(address: str, settings: Settings) -> list[str]:
