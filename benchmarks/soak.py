@@ -33,7 +33,7 @@ from kernel_env.verdicts import stage_name
 TASK = "starter/relu"
 RIGHT = starter_solution(TASK)
 WRONG = RIGHT.replace("tl.maximum", "tl.minimum")
-WORKERS = ("recorder", "compiler", "runner")
+WORKERS = ("ptxas", "recorder", "compiler", "runner")
 TURNS = 4
 CALM_ROUNDS = 4
 MAX_MEMORY_GROWTH = 0.05

@@ -97,7 +97,15 @@ class ServerHandle:
         self._control.setblocking(False)
         with theirs, output_pipe() as (self._output, output_fd):
             self._process = subprocess.Popen(
-                [sys.executable, "-uP", "-m", "evaluator_service.sandbox.warm_process", str(theirs.fileno())],
+                # The last argument only tells the processes apart in `ps`.
+                [
+                    sys.executable,
+                    "-uP",
+                    "-m",
+                    "evaluator_service.sandbox.warm_process",
+                    str(theirs.fileno()),
+                    self._module,
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=output_fd,
                 stderr=output_fd,
