@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from evaluator_service.cache import DiskCache, SharedWork, content_key
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.validate import check_launches
-from evaluator_service.rejection import Rejected
+from evaluator_service.rejection import PTXAS_KILLED, InfrastructureFault, Rejected
 from evaluator_service.sandbox.fork_server import Ending, ForkServer
 from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.plan_pb2 import ChoiceOption, CompiledKernel, KernelSource, Plan, PlanStep
@@ -101,6 +101,8 @@ class Compilers:
             kernel = CompiledKernel.FromString(outcome.reply)
         else:
             kernel = CompiledKernel(error=f"The compiler failed: {outcome.detail}.")
+        if kernel.error == PTXAS_KILLED:
+            raise InfrastructureFault(PTXAS_KILLED)
         # MLIR and LLVM print the cause, and raise only that a pass failed.
         causes = re.findall(r"(?:error|ERROR|Assertion):? (?!Failures have been)(.*)", outcome.output)
         if kernel.error and not kernel.skippable and causes:

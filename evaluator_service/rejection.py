@@ -2,6 +2,9 @@
 
 from kernel_env.v1.verdict_pb2 import Stage
 
+# A compiler's whole error when the fault is not the kernel's. Errors that quote a kernel all have a prefix.
+PTXAS_KILLED = "ptxas was killed from outside"
+
 
 class Rejected(Exception):
     """The candidate failed, at this stage and, if known, this line of its source."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
 from triton.compiler import make_backend
 from triton.runtime.errors import PTXASError
 
+from evaluator_service.rejection import PTXAS_KILLED
 from evaluator_service.sandbox.channel import Channel
 from evaluator_service.target import DEFAULT_TARGET
 from evaluator_service.untrusted.compiler.analysis import analyse
@@ -37,6 +39,8 @@ def serve(channel: Channel) -> None:
     except PTXASError as error:
         reasons = re.findall(r"(?:error|fatal)\s*: (.*)", str(error))
         kernel = CompiledKernel(error=f"ptxas failed: {'; '.join(reasons[:3])}", skippable=True)
+        if getattr(error.__context__, "returncode", 0) in (-signal.SIGKILL, -signal.SIGTERM):
+            kernel = CompiledKernel(error=PTXAS_KILLED)
     except (RuntimeError, MemoryError, AssertionError, IndexError, ValueError) as error:
         kernel = CompiledKernel(error=f"{type(error).__name__}: {error}")
     channel.send(kernel.SerializeToString())

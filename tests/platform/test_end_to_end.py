@@ -1,12 +1,16 @@
-"""Runs the README's first screen as it is written, against the real evaluator."""
+"""The README's first screen as it is written, and all else here that needs the real evaluator."""
 
 import re
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
 
+from env_service.kernel_tasks.catalog import starter_solution
+from kernel_env.env_client import EnvClient
 from kernel_env.local import ServiceOptions, local_services
 from tests.platform.helpers import ROOT, cli
 
@@ -61,3 +65,26 @@ def test_evaluate_judges_a_file_for_real(services):
     for flags, stage in ([], "checked"), (["--compile-only"], "compiled"):
         result = cli("evaluate", "starter/relu", solution, "--evaluator", services.evaluator, *flags)
         assert (result.returncode, result.stdout.split()[0]) == (0, f"stage={stage}")
+
+
+def test_a_killed_ptxas_is_not_the_kernels_fault(services):
+    killed = []
+
+    def kill_ptxas_once():
+        for process in psutil.Process(services.process.pid).children(recursive=True):
+            with suppress(psutil.Error):
+                if not killed and process.name().startswith("ptxas") and "-o" in process.cmdline():
+                    process.kill()
+                    killed.append(process)
+
+    with EnvClient(services.env) as env, env.session() as session:
+        # ptxas is so quick that it may take a few kernels to catch it.
+        for attempt in range(50):
+            code = starter_solution("starter/relu").replace("relu_kernel", f"kernel_{attempt}")
+            step = session.step(env.reset("starter/relu"), code)
+            while not step.done():
+                kill_ptxas_once()
+            assert step.result().correct, step.result().text
+            if killed:
+                return
+    pytest.skip("ptxas was never caught running")
