@@ -13,6 +13,7 @@ from kernel_env_cli.openenv import openenv
 from kernel_env_cli.report import report
 from kernel_env_cli.serve import serve
 from kernel_env_cli.tasks import app as tasks
+from kernel_env_cli.train import train
 
 app = typer.Typer(
     cls=OneLineErrors,
@@ -49,5 +50,6 @@ app.command()(demo)
 app.command()(evaluate)
 app.command()(baseline)
 app.command()(report)
+app.command()(train)
 app.add_typer(tasks, name="tasks")
 app.command()(openenv)

@@ -1,0 +1,67 @@
+"""`kernel-env train`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from kernel_env.errors import SetupError
+from kernel_env.service_options import ServiceOptions
+from kernel_env_cli.services import ENV_FLAGS, EnvAddress, with_service_flags
+
+
+@with_service_flags(*ENV_FLAGS)
+def train(
+    services: ServiceOptions,
+    config: Annotated[Path | None, Argument(help="A YAML file of settings. Flags override it.")] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="A chat model's hub name or folder.")] = None,
+    out: Annotated[Path | None, Option(help="The run's folder. [default: runs/train]")] = None,
+    environment: Annotated[
+        str | None, Option(metavar="NAME", help="kernel, sql, countdown or module:Class. [default: kernel]")
+    ] = None,
+    steps: Annotated[int | None, Option(help="Optimiser steps. [default: 100]")] = None,
+    max_turns: Annotated[int | None, Option(help="[default: the environment's]")] = None,
+    lora_rank: Annotated[int | None, Option(help="0 trains the full weights. [default: 0]")] = None,
+    warm_start: Annotated[
+        Path | None, Option(help="A run whose best episodes to fine-tune on first.")
+    ] = None,
+    processes: Annotated[int | None, Option(help="Trainer processes, one a GPU. [default: 1]")] = None,
+    resume: Annotated[
+        bool | None, Option("--resume", help="Go on from the last checkpoint in --out.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="Any setting, such as trl.beta=0.01. May be repeated."),
+    ] = None,
+    env: EnvAddress = None,
+) -> None:
+    """Train a model on an environment with multi-turn GRPO."""
+    from kernel_env.logs import configure_logging
+    from trainer.config import parse_yaml, read_config
+
+    flags = {
+        "model": model,
+        "out": out,
+        "environment": environment,
+        "steps": steps,
+        "max_turns": max_turns,
+        "lora_rank": lora_rank,
+        "warm_start": warm_start,
+        "processes": processes,
+        "resume": resume,
+        "env": env,
+    }
+    overrides = {name: value for name, value in flags.items() if value is not None}
+    overrides |= {f"services.{name}": value for name, value in asdict(services).items() if value}
+    for setting in settings or ():
+        name, equals, value = setting.partition("=")
+        if not equals:
+            raise SetupError(f"--set takes NAME=VALUE, not {setting!r}")
+        overrides[name.strip()] = parse_yaml(value, f"--set {name}")
+    checked = read_config(config, overrides)
+
+    from trainer import training
+
+    configure_logging()
+    print(training.train(checked))

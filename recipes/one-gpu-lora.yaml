@@ -1,0 +1,14 @@
+# A 4B model with LoRA on one 80 GB GPU, which the trainer and the evaluator use in turns.
+model: Qwen/Qwen3-4B-Instruct-2507
+out: runs/one-gpu-lora
+max_turns: 3
+steps: 200
+tasks_per_step: 4
+group_size: 8
+max_reply_tokens: 2048
+max_context_tokens: 12288
+lora_rank: 32
+credit: leave-one-out
+services:
+  rubric: smooth
+  partial_credit: true

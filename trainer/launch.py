@@ -1,0 +1,74 @@
+"""Runs a phase of training in processes that `accelerate launch` starts. Each of them runs this module."""
+
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch.distributed as distributed
+import yaml
+
+from kernel_env.logs import configure_logging
+from kernel_env.wire import LOOPBACK
+from trainer.config import TrainConfig
+from trainer.guards import TrainingStopped
+from trainer.phases import Phase
+
+_JOB, _CAUSE = "job", "cause"
+
+
+def launch(phase: Phase, config: TrainConfig, variables: dict[str, str]) -> None:
+    """If training stops there, it is raised here."""
+    settings = {
+        "compute_environment": "LOCAL_MACHINE",
+        # MULTI_GPU selects torch's own launcher, which serves the CPU too; MULTI_CPU needs MPI.
+        "distributed_type": "MULTI_GPU" if config.processes > 1 else "NO",
+        "main_process_port": _free_port(),
+        **config.accelerate,
+        "num_processes": config.processes,
+    }
+    # A `trainer.py` in the user's folder must not stand in for this package.
+    environment = os.environ | variables | {"PYTHONSAFEPATH": "1"}
+    with tempfile.TemporaryDirectory(prefix="kernel-env-train-") as scratch:
+        folder = Path(scratch)
+        (folder / "accelerate.yaml").write_text(yaml.safe_dump(settings))
+        (folder / _JOB).write_bytes(pickle.dumps((phase, config)))
+        command = [
+            sys.executable,
+            "-m",
+            "accelerate.commands.launch",
+            f"--config_file={folder}/accelerate.yaml",
+        ]
+        with subprocess.Popen([*command, "--module", __name__, scratch], env=environment) as launcher:
+            try:
+                status = launcher.wait()
+            finally:
+                launcher.terminate()
+        if (folder / _CAUSE).exists():
+            raise TrainingStopped((folder / _CAUSE).read_text())
+    if status:
+        raise ChildProcessError(f"the training processes ended with status {status}; their output is above")
+
+
+def _free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def _work(folder: Path) -> None:
+    phase, config = pickle.loads((folder / _JOB).read_bytes())
+    configure_logging()
+    try:
+        phase(config)
+    except TrainingStopped as stop:
+        # If a rank failed here, the launcher would kill the one that is still saving the checkpoint.
+        (folder / _CAUSE).write_text(str(stop))
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    _work(Path(sys.argv[1]))

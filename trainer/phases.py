@@ -1,0 +1,104 @@
+"""The two phases of a run, as each of its processes carries them out: the warm start, then GRPO."""
+
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+import structlog
+from peft import get_peft_model
+from transformers import PrinterCallback, Trainer, TrainerCallback, set_seed
+
+from trainer import arguments, run_folder
+from trainer.chat import ChatFormat
+from trainer.config import TrainConfig
+from trainer.episode_log import read_run
+from trainer.grpo import EpisodeTrainer
+from trainer.models import load_chat, load_config, load_model
+from trainer.rollout_func import make_rollout_func, prompt_room, task_dataset
+from trainer.warm_start import Example, best_episodes, sft_trainer, to_examples
+
+Phase = Callable[[TrainConfig], None]
+
+log = structlog.get_logger()
+
+_SHOWN = ("loss", "reward", "correct_pct", "median_speedup", "errors", "step_s", "wait_share")
+
+
+def warm_start_examples(config: TrainConfig, chat: ChatFormat) -> list[Example]:
+    assert config.warm_start is not None
+    logged = (e for e in read_run(config.warm_start) if e.environment in ("", config.environment))
+    window = prompt_room(load_config(config.model), config.max_context_tokens, 0)
+    return to_examples(best_episodes(logged, config.warm_start_per_task), chat, config.context, window)
+
+
+def run_warm_start(config: TrainConfig) -> None:
+    """Leaves whole weights in the run's folder, which vLLM and a reference model can load too."""
+    chat = load_chat(config.model, config.chat_template_kwargs)
+    examples, settings = warm_start_examples(config, chat), arguments.warm_start_arguments(config)
+    set_seed(config.seed)
+    model = load_model(config.model, chat, arguments.weights_dtype(config))
+    lora = arguments.lora_config(config)
+    trainer = sft_trainer(get_peft_model(model, lora) if lora else model, chat, examples, settings)
+    _log_briefly(trainer, "warm start")
+    trainer.train()
+    unfinished = config.out / f".{run_folder.WARM_MODEL}"
+    saved = unfinished / "adapter" if lora else unfinished
+    trainer.save_model(str(saved))
+    if trainer.is_world_process_zero():
+        if lora:
+            load_model(str(saved), chat, arguments.weights_dtype(config)).save_pretrained(unfinished)
+            chat.processor.save_pretrained(unfinished)
+            shutil.rmtree(saved)
+        unfinished.rename(config.out / run_folder.WARM_MODEL)
+
+
+def grpo_trainer(config: TrainConfig) -> EpisodeTrainer:
+    """For the running service that `config.env` names."""
+    assert config.env
+    name = str((config.out / run_folder.WARM_MODEL).resolve()) if config.warm_start else config.model
+    settings = arguments.grpo_arguments(config)
+    chat = load_chat(name, config.chat_template_kwargs)
+    tasks = config.steps * max(
+        config.tasks_per_step, (settings.generation_batch_size or 0) // config.group_size
+    )
+    trainer = EpisodeTrainer(
+        load_model(name, chat, arguments.weights_dtype(config)),
+        args=settings,
+        processing_class=chat.processor,
+        train_dataset=task_dataset(tasks, config.task_ids, config.seed),
+        peft_config=arguments.lora_config(config),
+        callbacks=[run_folder.MetricsFile()],
+        credit=config.credit,
+        gamma=config.gamma,
+        rollout_func=make_rollout_func(
+            config.env,
+            config.environment,
+            difficulty=config.difficulty,
+            max_turns=config.max_turns,
+            context=config.context,
+            max_context_tokens=config.max_context_tokens,
+            mask_truncated_turns=config.mask_truncated_turns,
+            retry_for_s=config.retry_for_s,
+        ),
+    )
+    _log_briefly(trainer, "step")
+    return trainer
+
+
+def run_grpo(config: TrainConfig) -> None:
+    trainer = grpo_trainer(config)
+    checkpoint = run_folder.checkpoints(config.out).get(run_folder.last_step(config.out))
+    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    trainer.save_model(str(config.out / run_folder.FINAL_MODEL))
+
+
+def _log_briefly(trainer: Trainer, event: str) -> None:
+    class BriefLog(TrainerCallback):
+        def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            entry = {name.rpartition("/")[2]: value for name, value in state.log_history[-1].items()}
+            if state.is_world_process_zero and "loss" in entry:
+                shown = {name: round(entry[name], 4) for name in _SHOWN if entry.get(name) is not None}
+                log.info(event, step=f"{state.global_step}/{state.max_steps}", **shown)
+
+    trainer.remove_callback(PrinterCallback)
+    trainer.add_callback(BriefLog())

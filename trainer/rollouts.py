@@ -1,0 +1,149 @@
+"""Plays a batch of episodes in step: one generate call a turn, then all of that turn's verdicts at once."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from typing import Any, get_args
+
+from kernel_env.env_client import EnvClient, Session
+from kernel_env.errors import SetupError, StatusError
+from kernel_env.v1.env_pb2 import Observation
+from trainer.chat import ChatFormat
+from trainer.contexts import Context, ContextKind, Sample, empty_sample, new_context
+from trainer.episodes import Episode, Turn
+from trainer.models import release_gpu
+from trainer.ranks import from_all_ranks
+
+# A task id, or a seed that picks a task.
+Task = str | int
+# From prompts to replies, and to their log-probabilities if the sampler has them.
+Generate = Callable[[list[list[int]]], tuple[list[list[int]], list[Any] | None]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlayOptions:
+    environment: str = "kernel"
+    split: str = "train"
+    difficulty: str = ""
+    # None is the environment's default.
+    max_turns: int | None = None
+    context: ContextKind = "stream"
+
+    def __post_init__(self) -> None:
+        if self.context not in get_args(ContextKind):
+            raise SetupError(f"context must be stream or turns, not {self.context!r}")
+
+
+@dataclass
+class Rollout:
+    """An episode with its tokens."""
+
+    episode: Episode = field(repr=False)
+    context: Context = field(repr=False)
+    # None once there is nothing more to play.
+    observation: Observation | None = field(default=None, repr=False)
+    fault: StatusError | None = None
+
+    def take(self, answer: Future[Observation]) -> Observation | None:
+        try:
+            observation = answer.result()
+        except StatusError as error:
+            self.episode, self.observation, self.fault = self.episode.with_error(str(error)), None, error
+            return None
+        self.observation = None if observation.done else observation
+        return observation
+
+    def next_prompt(self) -> list[int] | None:
+        if self.observation is None:
+            return None
+        if (prompt := self.context.next_prompt(self.episode)) is None:
+            error = None if self.episode.turns else "the prompt and a reply don't fit in the model's window"
+            self.episode, self.observation = replace(self.episode, out_of_context=True, error=error), None
+        return prompt
+
+    @property
+    def samples(self) -> list[Sample]:
+        """An episode that a fault ended keeps one empty row, since TRL finds groups by position."""
+        return [empty_sample()] if self.episode.error else self.context.samples
+
+
+class BatchPlayer:
+    """Every rank must call `play` together. No rank uses its GPU while any waits for verdicts."""
+
+    def __init__(self, client: EnvClient, options: PlayOptions) -> None:
+        self.options = options
+        # All the time that this player has waited for the env service.
+        self.waited_s = 0.0
+        self._client = client
+
+    def play(
+        self,
+        tasks: Sequence[Task],
+        chat: ChatFormat,
+        generate: Generate,
+        max_prompt_tokens: int,
+        step: int | None = None,
+    ) -> list[Rollout]:
+        options = self.options
+        rollouts = [
+            Rollout(
+                Episode(environment=options.environment, task_id=str(task), step=step),
+                new_context(options.context, chat, max_prompt_tokens),
+            )
+            for task in tasks
+        ]
+        with self._client.session() as session:
+            answers = self._wait_for(start_episode(session, task, options) for task in tasks)
+            for rollout, answer in zip(rollouts, answers, strict=True):
+                if observation := rollout.take(answer):
+                    rollout.episode = Episode.from_reset(observation, options.environment, step=step)
+            while self._play_turn(session, rollouts, chat, generate):
+                pass
+        return rollouts
+
+    def _play_turn(
+        self, session: Session, rollouts: list[Rollout], chat: ChatFormat, generate: Generate
+    ) -> bool:
+        live = [(rollout, prompt) for rollout in rollouts if (prompt := rollout.next_prompt())]
+        if not from_all_ranks([True] if live else []):
+            return False
+        # Sharded weights and vLLM's server need every rank in each call, also one with nothing left to play.
+        sampled, logprobs = generate([prompt for _, prompt in live] or [[chat.end_of_turn_id]])
+        steps = []
+        for row, (rollout, _) in enumerate(live):
+            ids = chat.until_stop(sampled[row])
+            rollout.context.add_reply(ids, logprobs[row] if logprobs else None)
+            assert rollout.observation is not None
+            steps.append((rollout, rollout.observation, chat.reply(ids)))
+        answers = self._wait_for(
+            session.step(last, reply.text, truncated=reply.truncated) for _, last, reply in steps
+        )
+        for (rollout, _, reply), answer in zip(steps, answers, strict=True):
+            if observation := rollout.take(answer):
+                turn = Turn.from_observation(observation, reply.text, truncated=reply.truncated)
+                rollout.episode = rollout.episode.with_turn(turn)
+        return True
+
+    def _wait_for(self, calls: Iterable[Future[Observation]]) -> list[Future[Observation]]:
+        """`calls` is lazy, so that nothing is sent until every rank has left its GPU."""
+        release_gpu()
+        from_all_ranks([])
+        started = time.perf_counter()
+        answers = list(calls)
+        for answer in answers:
+            answer.exception()
+        from_all_ranks([])
+        self.waited_s += time.perf_counter() - started
+        return answers
+
+
+def start_episode(session: Session, task: Task, options: PlayOptions) -> Future[Observation]:
+    return session.reset(
+        task if isinstance(task, str) else None,
+        seed=task if isinstance(task, int) else None,
+        environment=options.environment,
+        split=options.split,
+        difficulty=options.difficulty,
+        max_turns=options.max_turns,
+    )

@@ -1,0 +1,90 @@
+"""A whole training run: the checks, the services, and each phase in this process or in several."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import structlog
+import torch
+
+from kernel_env.env_client import EnvClient
+from kernel_env.errors import SetupError
+from kernel_env.local import local_services
+from trainer import arguments, guards, phases, run_folder
+from trainer.chat import ChatFormat, user
+from trainer.config import TrainConfig
+from trainer.gpus import Placement, place
+from trainer.launch import launch
+from trainer.models import load_chat, load_config
+from trainer.rollout_func import as_task, prompt_room, task_dataset
+from trainer.rollouts import PlayOptions, start_episode
+
+log = structlog.get_logger()
+
+
+def train(config: TrainConfig) -> Path:
+    """Returns the folder of the trained model. What can be refused is refused before any weights load."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise SetupError("train starts its own processes: run it once, with --processes")
+    if not config.resume:
+        run_folder.check_unused(config.out)
+    gpus = 0 if config.trl.get("use_cpu") else torch.cuda.device_count()
+    placement = place(gpus, config.processes, config.services.gpus)
+    # Only a new process can be sure to see none but its own GPU.
+    launched = config.processes > 1 or gpus > 1 or bool(config.accelerate)
+    if config.steps:
+        arguments.check_settings(config, on_cpu=launched)
+    chat = load_chat(config.model, config.chat_template_kwargs)
+    guards.check_decoding(chat)
+
+    todo: list[phases.Phase] = []
+    if config.warm_start and not (config.out / run_folder.WARM_MODEL).exists():
+        phases.warm_start_examples(config, chat)
+        todo.append(phases.run_warm_start)
+    with _env_service(config, placement) as address:
+        if config.steps:
+            _check_tasks(config, chat, address)
+            run_folder.set_aside_after(config.out, run_folder.last_step(config.out))
+            todo.append(phases.run_grpo)
+        config = replace(config, env=address)
+        for phase in todo:
+            if launched:
+                launch(phase, config, placement.trainer_environment())
+            else:
+                phase(config)
+    return config.out / (run_folder.FINAL_MODEL if config.steps else run_folder.WARM_MODEL)
+
+
+@contextmanager
+def _env_service(config: TrainConfig, placement: Placement) -> Iterator[str]:
+    if config.env and config.services.flags():
+        flags = ", ".join(flag.partition("=")[0] for flag in config.services.flags())
+        raise SetupError(f"{flags} can't change the running service at {config.env}: give that to serve")
+    if config.env or not config.steps:
+        yield config.env or ""
+        return
+    options = replace(config.services, environment=config.environment)
+    if placement.trainer and not (options.gpus or options.evaluators):
+        options = replace(options, gpus=",".join(map(str, placement.evaluator)))
+        log.info("sharing the GPUs", trainer=placement.trainer, evaluator=placement.evaluator)
+    with local_services(options) as services:
+        yield services.env
+
+
+def _check_tasks(config: TrainConfig, chat: ChatFormat, address: str) -> None:
+    """Starts an episode on each named task, else on the first that will be drawn."""
+    options = PlayOptions(
+        environment=config.environment, difficulty=config.difficulty, max_turns=config.max_turns
+    )
+    room = prompt_room(load_config(config.model), config.max_context_tokens, config.max_reply_tokens)
+    prompts = task_dataset(len(config.task_ids) or 1, config.task_ids, config.seed)["prompt"]
+    with EnvClient(address, retry_for_s=config.retry_for_s) as client, client.session() as session:
+        for answer in [start_episode(session, as_task(prompt), options) for prompt in prompts]:
+            observation = answer.result()
+            if (tokens := len(chat.prompt_ids([user(observation.text)]))) > room:
+                raise SetupError(
+                    f"the prompt of {observation.task_id} ({tokens} tokens) and max_reply_tokens "
+                    f"({config.max_reply_tokens}) don't fit in a window of {room + config.max_reply_tokens}"
+                )
