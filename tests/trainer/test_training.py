@@ -1,0 +1,244 @@
+"""Whole runs, through real services."""
+
+import json
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import nbformat
+import pytest
+import torch
+from nbclient import NotebookClient
+from transformers import PreTrainedModel, TrainingArguments
+from typer.testing import CliRunner
+
+from kernel_env.env_client import EnvClient
+from kernel_env_cli.main import app
+from trainer.arguments import check_settings
+from trainer.config import read_config
+from trainer.episode_log import EpisodeWriter, read_run
+from trainer.episodes import Episode, Turn
+from trainer.evaluation import play_model
+from trainer.models import LocalModel, load_chat, load_model
+from trainer.rollouts import PlayOptions
+from trainer.run_folder import read_metrics
+from trainer.tiny_model import build_tiny_model
+from trainer.training import train
+from trainer.warm_start import sft_trainer, to_examples
+
+ROOT = Path(__file__).parents[2]
+
+
+def weights(name):
+    return torch.cat([each.flatten() for each in load_model(str(name), load_chat(str(name))).parameters()])
+
+
+def mean_of(name, entries):
+    return fmean(entry[name] for entry in entries)
+
+
+def test_multi_turn_kernel_rewards_rise(configure):
+    config = configure(steps=12, max_turns=2, batch_size=8, credit="leave-one-out", learning_rate=0.03)
+    train(config)
+    metrics = read_metrics(config.out)
+    assert mean_of("kernel/mean_reward", metrics[-3:]) > mean_of("kernel/mean_reward", metrics[:3]) + 1.5
+    assert all(0 < entry["time/wait_share"] < 1 for entry in metrics)
+
+
+def test_countdown_rewards_rise_from_a_model_that_guesses_the_operator(configure, address, tmp_path):
+    tasks = {"3,8=24": "8 {} 3", "2,7=9": "7 {} 2", "4,9=5": "9 {} 4"}
+    with EnvClient(address) as env:
+        prompts = [env.reset(task, environment="countdown").text for task in tasks]
+    guesses = [
+        Episode(prompt=prompt, turns=(Turn(f"<answer>{expression.format(operator)}</answer>"),))
+        for prompt, expression in zip(prompts, tasks.values(), strict=True)
+        for operator in "+-*/"
+    ]
+    expressions = [expression.format(operator) for expression in tasks.values() for operator in "+-*/"]
+    name = build_tiny_model(tmp_path / "guesser", [*prompts, *expressions, "<answer>", "</answer>"])
+    chat = load_chat(name)
+    examples = to_examples(guesses, chat, "stream", 100, learn=lambda turn: True)
+    arguments = TrainingArguments(
+        name,
+        max_steps=100,
+        per_device_train_batch_size=12,
+        learning_rate=0.01,
+        use_cpu=True,
+        save_strategy="no",
+    )
+    warm_start = sft_trainer(load_model(name, chat), chat, examples, arguments)
+    warm_start.train()
+    warm_start.save_model()
+
+    settings = {"steps": 20, "max_turns": 1, "tasks_per_step": 3, "group_size": 16, "batch_size": 48}
+    config = configure(
+        None,
+        {"optim": "sgd"},
+        model=name,
+        environment="countdown",
+        task_ids=(*tasks,),
+        learning_rate=0.15,
+        **settings,
+    )
+    train(replace(config, max_reply_tokens=5))
+    metrics = read_metrics(config.out)
+    # Guessing earns 0.325.
+    assert mean_of("reward", metrics[:2]) < 0.45
+    assert mean_of("reward", metrics[-3:]) > 0.7
+
+
+@pytest.mark.parametrize("lora_rank", [0, 2])
+def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(configure, tiny, tmp_path, lora_rank):
+    whole = configure(steps=3, max_turns=1, lora_rank=lora_rank, learning_rate=0.01)
+    halves = replace(whole, out=tmp_path / "halves")
+    train(replace(halves, steps=1))
+    # What a kill in the middle of saving leaves.
+    (halves.out / "checkpoint-2").mkdir()
+    resumed = weights(train(replace(halves, resume=True)))
+
+    assert torch.equal(resumed, weights(train(whole)))
+    assert not torch.allclose(resumed, weights(tiny.name), atol=1e-3)
+    assert [e.rewards for e in read_run(halves.out)] == [e.rewards for e in read_run(whole.out)]
+    assert (whole.out / "model" / "adapter_config.json").exists() == bool(lora_rank)
+    # A finished run has nothing left to do.
+    assert torch.equal(resumed, weights(train(replace(halves, resume=True))))
+
+
+@pytest.fixture
+def logged_run(tiny, address, tmp_path):
+    with EnvClient(address) as env, EpisodeWriter(tmp_path / "baseline" / "episodes.jsonl") as writer:
+        for task in tiny.tasks:
+            for reply in (tiny.replies[name] for name in ("wrong", "slow", "fast")):
+                first = env.reset(task, max_turns=1)
+                turn = Turn.from_observation(env.step(first, reply), reply)
+                writer.write(Episode.from_reset(first, "kernel").with_turn(turn))
+    return tmp_path / "baseline"
+
+
+@pytest.mark.parametrize("lora_rank", [0, 8])
+def test_a_warm_start_teaches_the_best_logged_episodes(configure, tiny, address, logged_run, lora_rank):
+    settings = {"warm_start_per_task": 1, "warm_start_epochs": 40, "warm_start_learning_rate": 0.03}
+    config = configure(warm_start=logged_run, max_turns=1, lora_rank=lora_rank, **settings)
+    name = str(train(config))
+    model = LocalModel.load(name, load_chat(name), max_new_tokens=4, temperature=0)
+    episodes = play_model(model, address, tiny.tasks, PlayOptions(max_turns=1))
+    assert [episode.best_speedup for episode in episodes] == [4, 4]
+
+
+@pytest.mark.parametrize("environment", ["kernel", "sql", "countdown"])
+def test_the_command_starts_its_services_and_trains_on_any_environment(tiny, tmp_path, environment):
+    recipe = tmp_path / "recipe.yaml"
+    recipe.write_text("steps: 9\ntasks_per_step: 1\ngroup_size: 2\nmax_reply_tokens: 2\nmax_turns: 2\n")
+    flags = ["--model", tiny.name, "--out", tmp_path, "--environment", environment, "--evaluator", "mock"]
+    result = CliRunner().invoke(app, ["train", *map(str, [recipe, *flags]), "--set", "steps=1"])
+    assert result.exit_code == 0, result.output
+    assert result.stdout.splitlines()[-1] == str(tmp_path / "model")
+    assert [(e.environment, len(e.turns), e.error) for e in read_run(tmp_path)] == [
+        (environment, 2, None)
+    ] * 2
+    assert read_metrics(tmp_path)[0][f"{environment}/correct_pct"] == 0
+
+
+@pytest.fixture
+def refusal(tiny, address, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        PreTrainedModel, "from_pretrained", lambda *_, **__: pytest.fail("weights were loaded")
+    )
+
+    def run(*flags):
+        usual = ["--model", tiny.name, "--out", str(tmp_path / "run"), "--env", address]
+        result = CliRunner().invoke(app, ["train", *usual, *flags])
+        assert result.exit_code == 2
+        return result.stderr
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("missing.yaml", "missing.yaml: No such file"),
+        ("--set steps", "--set takes NAME=VALUE"),
+        ("--set trl.bta=1", "unknown setting trl.bta; did you mean beta"),
+        ("--set trl.max_steps=1", "use steps"),
+        ("--set trl.lr_scheduler_type=sideways", "TRL refuses the settings"),
+        ("--set trl.beta=high", "trl.beta must be a number"),
+        ("--set trl.loss_type=nonsense", "loss_type"),
+        ("--set generation=vllm", "vllm, which is not installed"),
+        ("--set task_ids=[starter/relu,nope]", "no task 'nope'"),
+        ("--set max_reply_tokens=8192", "don't fit in a window of 8192"),
+        ("--environment chess", "chess"),
+        ("--rubric kevin", "--rubric can't change the running service"),
+        ("--warm-start /dev/null/none", "has no episodes.jsonl"),
+        ("--model /dev/null/none", "can't load the tokenizer"),
+    ],
+)
+def test_a_bad_setting_is_refused_before_any_weights_load(refusal, flags, cause):
+    assert cause in refusal(*flags.split())
+
+
+def test_an_unreachable_service_is_refused_before_any_weights_load(refusal):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        assert f"can't reach {address}" in refusal("--env", address, "--set", "retry_for_s=0")
+
+
+def test_a_model_without_a_chat_template_is_refused_before_any_weights_load(refusal, tmp_path):
+    name = build_tiny_model(tmp_path / "base")
+    (tmp_path / "base" / "chat_template.jinja").unlink()
+    assert "has no chat template" in refusal("--model", name)
+
+
+def test_an_earlier_run_is_never_overwritten(refusal, tmp_path):
+    (tmp_path / "run" / "checkpoint-5").mkdir(parents=True)
+    assert "holds an earlier run: give --resume" in refusal()
+
+
+@pytest.mark.parametrize("recipe", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda path: path.name)
+def test_trl_takes_each_recipes_settings(recipe):
+    config = read_config(recipe, {"generation": "transformers"})
+    check_settings(config, on_cpu=True)
+    assert config.out.name == recipe.stem
+
+
+def test_the_learning_benchmark_shows_more_correct_and_quicker_kernels(tmp_path):
+    flags = ["--mock", "--steps=20", "--budget-s=280", f"--out={tmp_path}"]
+    subprocess.run([sys.executable, "-m", "benchmarks.learning", *flags], cwd=ROOT, check=True)
+    headline = json.loads((tmp_path / "learning.json").read_text())["headline"]
+    for name in ("correct_pct", "median_speedup"):
+        before, after = headline[f"{name}_before"], headline[f"{name}_after"]
+        assert after["mean"] - before["mean"] > 2 * max(before["sd"], after["sd"])
+    assert (tmp_path / "learning.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_notebook_runs_with_a_tiny_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    notebook = nbformat.read(ROOT / "notebooks" / "train_grpo.ipynb", as_version=4)
+    [index] = [i for i, cell in enumerate(notebook.cells) if "parameters" in cell.metadata.get("tags", ())]
+    model = build_tiny_model(tmp_path / "tiny", width=16)
+    smaller = (
+        f"config = replace(config, model={model!r}, steps=2, group_size=2, tasks_per_step=1, batch_size=2)"
+    )
+    notebook.cells.insert(index + 1, nbformat.v4.new_code_cell(smaller))
+    NotebookClient(notebook, timeout=280, resources={"metadata": {"path": tmp_path}}).execute()
+
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert "[random] <answer>" in printed
+    assert "[trained]" in printed
+    assert any("image/png" in output.get("data", ()) for output in outputs)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("lora_rank", [0, 2])
+def test_training_on_a_gpu_passes_the_guards_and_changes_the_weights(configure, tiny, lora_rank):
+    config = configure(
+        trl={"use_cpu": False}, steps=2, context="turns", lora_rank=lora_rank, learning_rate=0.01
+    )
+    assert not torch.allclose(weights(train(config)), weights(tiny.name), atol=5e-3)
