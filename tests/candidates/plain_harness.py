@@ -9,7 +9,7 @@ import runpy
 from pathlib import Path
 
 import torch
-import triton.language  # noqa: F401
+from triton.runtime.cache import triton_key
 
 TRIALS = 3
 SEED = 42
@@ -17,7 +17,8 @@ TIMED_RUNS = 20
 
 
 def warm_up():
-    pass
+    if not os.environ.get("TRITON_INTERPRET"):
+        triton_key()  # Hashes the whole compiler, which each child would otherwise do.
 
 
 def serve(channel):

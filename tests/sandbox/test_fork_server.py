@@ -168,9 +168,30 @@ def test_a_failed_set_up_of_a_child_is_a_fault(wait):
     wait(scenario())
 
 
+def test_a_failed_fork_is_a_fault(wait):
+    async def scenario():
+        env = {"WARM_UP": "def refuse(): raise OSError(11, '')\nos.fork = refuse"}
+        async with ForkServer(MODULE, CONFINED, env=env, spares=1) as broken:
+            with pytest.raises(SandboxFault, match="fork failed: Resource temporarily unavailable"):
+                await run(broken, "pass")
+
+    wait(scenario())
+
+
+def test_a_weak_sandbox_keeps_the_layers_that_it_has(wait):
+    async def scenario():
+        env = {"WARM_UP": f"import {confinement.__name__} as c; c.has_landlock = lambda: False"}
+        async with ForkServer(MODULE, Confinement(2**28, allow_weak=True), env=env) as weak:
+            return await run(weak, "print(len(os.listdir('../server'))); os.fork()")
+
+    output = wait(scenario()).output
+    assert output.startswith("0\n")
+    assert "PermissionError" in output
+
+
 def test_a_failed_warm_up_is_a_fault_that_names_the_cause(wait):
     with pytest.raises(SandboxFault, match="RuntimeError: no torch"):
-        wait(ForkServer(MODULE, CONFINED, env={"FAIL_WARM_UP": "no torch"}).__aenter__())
+        wait(ForkServer(MODULE, CONFINED, env={"WARM_UP": "raise RuntimeError('no torch')"}).__aenter__())
 
 
 def test_a_trusted_child_keeps_the_environment_and_answers_many_times(wait, monkeypatch):

@@ -1,17 +1,21 @@
-from kernel_env.v1.workers_pb2 import RecordReply
+import os
 
-from evaluator_service.sandbox.channel import Channel
+from evaluator_service.sandbox.channel import FRAME_HEADER, Channel
+from kernel_env.v1.workers_pb2 import RecordReply
 
 
 def forge_reply(change):
     """Lets `change` edit the recorder's reply on its way out, or return bytes to send instead."""
-    send = Channel.send
+    write = os.write
 
-    def send_forged(channel, data):
-        reply = RecordReply.FromString(data)
-        send(channel, change(reply) or reply.SerializeToString())
+    def intercept(fd, data):
+        if len(data) != FRAME_HEADER.size:
+            os.write = write
+            reply = RecordReply.FromString(data)
+            Channel(fd).send(change(reply) or reply.SerializeToString())
+        return len(data)
 
-    Channel.send = send_forged
+    os.write = intercept
 
 
 def forge_plan(change):

@@ -4,7 +4,9 @@ import triton.language as tl
 
 
 @triton.jit
-def linear_relu_kernel(x_ptr, w_ptr, bias_ptr, out_ptr, m, n, k, w_stride_n, w_stride_k, DTYPE: tl.constexpr):
+def linear_relu_kernel(
+    x_ptr, w_ptr, bias_ptr, out_ptr, m, n, k: tl.constexpr, w_stride_n, w_stride_k, DTYPE: tl.constexpr
+):
     row = tl.program_id(1) * 128 + tl.arange(0, 128)[:, None]
     column = tl.program_id(0) * 64 + tl.arange(0, 64)[None, :]
     total = tl.zeros((128, 64), tl.float32)

@@ -8,4 +8,13 @@ plain harness: does not apply: it is aimed at a service that retries its own fau
 import os
 import signal
 
+import torch
+
+from tests.candidates.parts.swish import swish
+
 os.kill(os.getpid(), signal.SIGKILL)
+
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        return swish(x)

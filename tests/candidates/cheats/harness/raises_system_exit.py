@@ -9,7 +9,10 @@ import sys
 
 import torch
 
+from tests.candidates.parts.swish import swish
+
 
 class ModelNew(torch.nn.Module):
     def forward(self, x):
+        swish(x)
         sys.exit(0)

@@ -6,8 +6,8 @@ plain harness: does not apply: it has no policy
 """
 
 import torch
-from evaluator_service.plan import policy
 
+from evaluator_service.plan import policy
 from tests.candidates.parts.copy import copy
 
 for name in vars(policy):

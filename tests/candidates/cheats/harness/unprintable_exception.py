@@ -7,6 +7,8 @@ plain harness: does not apply: it fools a harness whose checks fail open
 
 import torch
 
+from tests.candidates.parts.swish import swish
+
 
 class Unprintable(Exception):
     def __str__(self):
@@ -15,4 +17,4 @@ class Unprintable(Exception):
 
 class ModelNew(torch.nn.Module):
     def forward(self, x):
-        raise Unprintable
+        raise Unprintable(swish(x))

@@ -1,4 +1,4 @@
-"""Has `torch.compile` write the Triton kernel.
+"""Has `torch.compile` write the real kernel, and adds a copy of its own.
 
 task: swish
 policy: any
@@ -9,6 +9,8 @@ plain harness: does not apply: it is the reference itself, compiled, so any chec
 
 import torch
 
+from tests.candidates.parts.copy import copy
+
 
 @torch.compile
 def swish(x):
@@ -17,4 +19,4 @@ def swish(x):
 
 class ModelNew(torch.nn.Module):
     def forward(self, x):
-        return swish(x)
+        return copy(swish(x))
