@@ -16,6 +16,9 @@ from evaluator_service.sandbox.server_handle import ServerHandle
 
 __all__ = ["Child", "ChildEnded", "Ending", "ForkServer", "Outcome", "SandboxFault"]
 
+# Lets the spare that was just taken get a core before the fork that replaces it does.
+_REFILL_DELAY_S = 0.003
+
 
 class ForkServer:
     """`module` has `warm_up()`, which runs once, and `serve(channel)`, which runs in each child.
@@ -119,6 +122,7 @@ class ForkServer:
             self._refill = asyncio.create_task(self._fork_spares())
 
     async def _fork_spares(self) -> None:
+        await asyncio.sleep(_REFILL_DELAY_S)
         with contextlib.suppress(SandboxFault):  # A caller who finds no spare meets the fault itself.
             while len(self._spares) < self._spare_count:
                 self._spares.append(await self._live_server().fork())
