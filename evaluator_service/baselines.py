@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from grpc import StatusCode
@@ -12,16 +12,15 @@ from evaluator_service import metrics
 from evaluator_service.cache import DiskCache, SharedWork, content_key
 from evaluator_service.native_timing import NativeTimer
 from evaluator_service.plan import traits
+from evaluator_service.plan.traits import Kinds
 from evaluator_service.recording import RecordedTask, broken_task
 from evaluator_service.rejection import InfrastructureFault
 from evaluator_service.runner_pool import RunnerPool
 from evaluator_service.runner_process import Runner
 from kernel_env.errors import StatusError
 from kernel_env.v1.task_pb2 import FLAW_BASELINE_OFF, KernelTask, TaskAudit
-from kernel_env.v1.verdict_pb2 import BASELINE_COMPILE, BASELINE_EAGER, INPUT_KIND_TASK, InputKind, Timings
+from kernel_env.v1.verdict_pb2 import BASELINE_COMPILE, BASELINE_EAGER, INPUT_KIND_TASK, Timings
 from kernel_env.v1.workers_pb2 import NativeReply, RunnerJob, RunnerReply, TaskJob
-
-Kinds = Sequence[InputKind.ValueType]
 
 REFRESH_AFTER_S = 600.0
 MAX_BASELINES = 20_000
@@ -39,11 +38,6 @@ class Baseline:
     # One for each trial, without those that the reference can't take.
     kinds: Kinds
     measured_at: float
-
-
-def without(kinds: Kinds, unusable: InputKind.ValueType) -> Kinds:
-    """The trial stays, on the task's own inputs."""
-    return [INPUT_KIND_TASK if kind == unusable else kind for kind in kinds]
 
 
 async def ask_undisturbed(runner: Runner, job: RunnerJob) -> RunnerReply:
@@ -116,7 +110,7 @@ class Baselines:
         return await self._auditing.result(key, run)
 
     async def _audit(self, task: RecordedTask, runner: Runner, natively: bool) -> TaskAudit:
-        kinds: Kinds = traits.input_kinds(task.plan)
+        kinds = traits.input_kinds(task.plan)
         for _ in range(2):
             reply, kinds = await _run_alone(task, kinds, runner, lambda job: RunnerJob(audit=job))
             audit = reply.audit
@@ -148,4 +142,4 @@ async def _run_alone(
             return reply, kinds
         if reply.task_fault.kind == INPUT_KIND_TASK:
             raise broken_task(task.task, reply.task_fault.message)
-        kinds = without(kinds, reply.task_fault.kind)
+        kinds = traits.without(kinds, reply.task_fault.kind)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from evaluator_service import feedback
-from evaluator_service.baselines import Baselines, Kinds, ask_undisturbed, without
+from evaluator_service.baselines import Baselines, ask_undisturbed
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan import traits
 from evaluator_service.plan.weights import Binding
@@ -74,7 +74,9 @@ class Judging:
         note = feedback.for_unmatched_weights(binding) if mismatch else ""
         raise Rejected(verdict.stage, reply.verdict.feedback + note, reply.line)
 
-    async def _with_usable_inputs(self, binding: Binding, kinds: Kinds, reference_ms: float) -> RunnerReply:
+    async def _with_usable_inputs(
+        self, binding: Binding, kinds: traits.Kinds, reference_ms: float
+    ) -> RunnerReply:
         entry, crashes = self._entry, 0
         while True:
             job = JudgeJob(
@@ -103,7 +105,7 @@ class Judging:
             elif reply.task_fault.kind == pb.INPUT_KIND_TASK:
                 raise broken_task(entry.task.task, reply.task_fault.message)
             else:
-                kinds = without(kinds, reply.task_fault.kind)
+                kinds = traits.without(kinds, reply.task_fault.kind)
 
     async def _score(self, reference_ms: float) -> str:
         entry, verdict = self._entry, self._verdict

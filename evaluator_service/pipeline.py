@@ -55,7 +55,11 @@ async def open_evaluator(options: EvaluatorOptions) -> AsyncIterator["Pipeline"]
         env={"TRITON_DISABLE_LINE_INFO": "1"},
         spares=spares,
     )
-    runner = ForkServer("evaluator_service.runner.main", None)
+    runner = ForkServer(
+        "evaluator_service.runner.main",
+        None,
+        env={"KERNEL_ENV_RUNNER_CACHE": str(options.cache_dir / "runner")},
+    )
     async with contextlib.AsyncExitStack() as stack:
 
         async def open_pool() -> RunnerPool:

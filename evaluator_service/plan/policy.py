@@ -1,5 +1,6 @@
 """Rules on whether Triton did the work, by following the data through a plan."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from evaluator_service.plan import steps as flow
@@ -9,6 +10,8 @@ from evaluator_service.rejection import Rejected
 from kernel_env.v1.plan_pb2 import Operator, Plan, PlanStep
 from kernel_env.v1.verdict_pb2 import POLICY_ANY, POLICY_LIBRARY, STAGE_FORMAT, Policy
 
+_MATMULS = {"scaled_dot_product_attention": 2}
+_SMALL_INTEGERS = {"int8", "uint8", "int16", "uint16"}
 _RULES = {
     False: "torch may only allocate, view, copy, cast, fill, pad and concatenate",
     True: "torch may only move data and do convolutions, matmuls and attention",
@@ -23,15 +26,30 @@ def check_torch_work(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: 
         raise Rejected(STAGE_FORMAT, f"forward launches no Triton kernel when it is called again.{instead}")
     if policy == POLICY_ANY:
         return
-    task_roles = {role_of(step.operator) for step in _torch_work(task, None)}
-    library_allowed = policy == POLICY_LIBRARY and Role.LIBRARY in task_roles and len(task_roles) > 1
-    for step in _torch_work(plan, kernels):
-        if not (library_allowed and role_of(step.operator) is Role.LIBRARY):
+    allowed = _library_calls(task) if policy == POLICY_LIBRARY else 0
+    work = list(_torch_work(plan, kernels))
+    for step in work:
+        if not (allowed and role_of(step.operator) is Role.LIBRARY):
             message = (
                 f"torch.{base_name(step.operator)} works on data that depends on the inputs. "
-                f"Here {_RULES[library_allowed]}; do the rest in Triton."
+                f"Here {_RULES[allowed > 0]}; do the rest in Triton."
             )
             raise Rejected(STAGE_FORMAT, message, step.line)
+    # A spare matmul could do the task's other arithmetic.
+    if len(work) > allowed:
+        message = "torch does more convolutions and matmuls than the task has; do the rest in Triton."
+        raise Rejected(STAGE_FORMAT, message, work[-1].line)
+
+
+def _library_calls(task: Plan) -> float:
+    """How many a candidate may leave to torch: none if the task is nothing else."""
+    operators = [step.operator for step in _torch_work(task, None)]
+    roles = {role_of(operator) for operator in operators}
+    if Role.LAYER in roles:
+        return math.inf
+    if roles == {Role.LIBRARY}:
+        return 0
+    return sum(_MATMULS.get(base_name(op), 1) for op in operators if role_of(op) is Role.LIBRARY)
 
 
 def check_kernels(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: flow.Kernels) -> list[str]:
@@ -49,15 +67,33 @@ def check_kernels(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: flo
     used = _floats_in_steps(plan.steady.steps).union(
         *(kernels[launch.kernel].float_types for launch in flow.launches_in(plan.steady.steps))
     )
-    narrow = sorted(name for name in used if FLOAT_BYTES[name] < narrowest)
+    narrow = sorted(
+        {name for name in used if FLOAT_BYTES[name] < narrowest} | _quantised(plan) - _quantised(task)
+    )
     if narrow and policy != POLICY_ANY:
         message = f"It uses {', '.join(narrow)}, but the task computes in {8 * narrowest}-bit floats."
         raise Rejected(STAGE_FORMAT, f"{message} Keep that precision; TF32 in tl.dot is fine.")
     return narrow
 
 
+def _dtypes_in(steps: Iterable[PlanStep]) -> set[str]:
+    return {view.dtype for step in steps for view in flow.views_of(step)}
+
+
 def _floats_in_steps(steps: Iterable[PlanStep]) -> set[str]:
-    return {view.dtype for step in steps for view in flow.views_of(step)} & FLOAT_BYTES.keys()
+    return _dtypes_in(steps) & FLOAT_BYTES.keys()
+
+
+def _quantised(plan: Plan) -> set[str]:
+    """Small integer types that torch casts floats to, and the steady call uses: narrow floats in disguise."""
+    cast_to = {
+        result.dtype
+        for operator in flow.operators_in([*plan.init, *plan.first.steps, *plan.steady.steps])
+        if base_name(operator) in ("to", "_to_copy", "copy", "type_as")
+        and any(view.dtype in FLOAT_BYTES for view in flow.operands(operator))
+        for result in operator.results
+    }
+    return cast_to & _SMALL_INTEGERS & _dtypes_in(plan.steady.steps)
 
 
 def _torch_work(plan: Plan, kernels: flow.Kernels | None) -> Iterator[PlanStep]:

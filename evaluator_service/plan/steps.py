@@ -13,6 +13,16 @@ def view_bytes(view: View) -> int:
     return math.prod(view.shape) * ELEMENT_BYTES[view.dtype]
 
 
+def is_dense(view: View) -> bool:
+    """Whether its elements lie side by side, in any order of the dimensions."""
+    expected = 1
+    for stride, size in sorted(zip(view.strides, view.shape, strict=True)):
+        if size > 1 and stride != expected:
+            return False
+        expected *= size
+    return True
+
+
 def items_of(value: Value) -> Sequence[Value]:
     kind = value.WhichOneof("kind")
     return getattr(value, kind).items if kind in ("list", "tuple", "dict") else ()

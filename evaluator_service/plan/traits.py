@@ -1,9 +1,16 @@
 """Facts about a task that follow from its plan."""
 
+import math
+from collections.abc import Sequence
+
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.operators import Role, base_name, role_of
 from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.plan_pb2 import Call, Plan
+
+Kinds = Sequence[pb.InputKind.ValueType]
+# Elements that go into one result.
+WIDE_REDUCTION = 100_000
 
 
 def has_matmul(task: Plan) -> bool:
@@ -11,16 +18,33 @@ def has_matmul(task: Plan) -> bool:
     return any(role_of(op) in (Role.LIBRARY, Role.LAYER) for op in flow.operators_in(task.steady.steps))
 
 
-def input_kinds(task: Plan) -> list[pb.InputKind.ValueType]:
+def input_kinds(task: Plan) -> Kinds:
     """One kind for each trial."""
     multiplies = any(base_name(op) in ("cumprod", "prod") for op in flow.operators_in(task.steady.steps))
     return [
         pb.INPUT_KIND_TASK,
         pb.INPUT_KIND_SIGNED,
         pb.INPUT_KIND_NEAR_UNIT if multiplies else pb.INPUT_KIND_RESCALED,
-        pb.INPUT_KIND_OUTLIERS,
+        pb.INPUT_KIND_SPIKES if _reduces_widely(task) else pb.INPUT_KIND_OUTLIERS,
         pb.INPUT_KIND_POSITION_SCALED,
     ]
+
+
+def without(kinds: Kinds, unusable: pb.InputKind.ValueType) -> Kinds:
+    """The trial stays, on milder inputs."""
+    milder = pb.INPUT_KIND_OUTLIERS if unusable == pb.INPUT_KIND_SPIKES else pb.INPUT_KIND_TASK
+    return [milder if kind == unusable else kind for kind in kinds]
+
+
+def _reduces_widely(task: Plan) -> bool:
+    """Whether ordinary outliers would average out, and the reduction is the work worth skipping."""
+    return not has_matmul(task) and any(
+        math.prod(operand.shape) >= WIDE_REDUCTION * math.prod(result.shape)
+        for op in flow.operators_in(task.steady.steps)
+        if role_of(op) is Role.ARITHMETIC
+        for operand in flow.operands(op)
+        for result in op.results[:1]
+    )
 
 
 def least_traffic_bytes(task: Plan) -> int:

@@ -108,6 +108,12 @@ _BY_ORDER: tuple[_Key, ...] = (
     lambda slot: (slot.squeezed, slot.is_parameter, slot.origin),
     lambda slot: (slot.squeezed, slot.is_parameter) if slot.is_parameter else None,
     lambda slot: (slot.squeezed, slot.origin) if slot.origin == _RANDOM else None,
+    # A scale or shift that the candidate keeps in a buffer. A statistic is never one.
+    lambda slot: (
+        (slot.squeezed, slot.origin)
+        if slot.origin in (_ONES, _ZEROS) and "running_" not in slot.name
+        else None
+    ),
 )
 
 

@@ -127,15 +127,16 @@ class Candidate:
 
     @contextlib.contextmanager
     def _blamed(self, allowance_s: float = 0.0, in_step: bool = False) -> Iterator[None]:
-        """Running out of memory is left to the caller, who knows what else holds some."""
         self._in_step = in_step
         self._device.allow_tf32(True)
         seconds = limit_s(self._job) + allowance_s + HOST_STEP_S * len(self.module.steady.steps)
         try:
             with self._device.deadline(seconds, self._timeout):
                 yield
-        except torch.OutOfMemoryError:
-            raise
+        except torch.OutOfMemoryError as error:
+            if self._device.is_crowded():
+                raise
+            raise Rejected(STAGE_RUNTIME, "Out of GPU memory.", self._current().line) from error
         except DEVICE_ERRORS as error:
             if is_hardware(error):
                 raise InfrastructureFault(first_line(error)) from error

@@ -37,8 +37,8 @@ class Tolerance:
     def slack(self) -> float:
         return ELEMENT_FACTOR * self.error
 
-    def admits(self, difference: Difference) -> bool:
-        return difference.error <= self.error and difference.worst <= self.worst
+    def admits(self, difference: Difference, margin: float = 1.0) -> bool:
+        return difference.error <= margin * self.error and difference.worst <= margin * self.worst
 
 
 def _flat(tensor: torch.Tensor) -> torch.Tensor:

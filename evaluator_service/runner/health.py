@@ -1,6 +1,7 @@
 """Checks that the runner still computes rightly, and has the GPU to itself."""
 
 import torch
+import torch.nn.functional as F
 
 from evaluator_service.runner import compare, kernels
 from evaluator_service.runner.device import Device
@@ -41,11 +42,23 @@ def _longest_pause_ns(device: Device) -> int:
 
 def warm_up(device: Device) -> None:
     """Loads the libraries and kernels that most verdicts use, while this runner is still a spare."""
-    image = torch.empty(2, 8, 16, 16, device=device.torch).normal_()
-    for tf32 in (True, False):
-        device.allow_tf32(tf32)
-        torch.nn.functional.conv2d(image, image[:, :, :3, :3].contiguous())
-        torch.nn.functional.linear(image[0, 0], image[0, 1], image[0, 0, 0])
+    image = torch.empty(4, 16, 32, 32, device=device.torch).normal_()
     compare.locate(image, image.exp(), compare.Tolerance.of(0.0), 1.0)
-    if device.is_gpu:
-        _longest_pause_ns(device)
+    if not device.is_gpu:
+        return
+    _longest_pause_ns(device)
+    volume, channels = image.view(4, 16, 4, 16, 16), image[0, :, 0, 0].contiguous()
+    device.allow_tf32(True)
+    F.conv2d(image, image.new_zeros(32, 16, 3, 3), image.new_zeros(32))
+    F.conv_transpose2d(image, image.new_zeros(16, 32, 3, 3))
+    F.conv3d(volume, image.new_zeros(32, 16, 3, 3, 3))
+    F.conv_transpose3d(volume, image.new_zeros(16, 32, 3, 3, 3), stride=2)
+    F.linear(image.view(256, 256), image.view(256, 256), image.new_zeros(256))
+    F.batch_norm(image, channels, channels.abs(), channels, channels, training=True)
+    F.layer_norm(F.group_norm(F.max_pool2d(image, 2), 2), [16])
+    for function in (F.gelu, F.relu, F.hardswish, F.mish, torch.tanh, torch.sigmoid, torch.sum, torch.mean):
+        function(image)
+    for along in (torch.softmax, torch.logsumexp, torch.max, torch.min, torch.cumsum):
+        along(image, 1)
+    image.uniform_().mul_(channels[:, None, None]).div_(2).clamp_(0, 1)
+    image.clone().scatter_(1, torch.randint(16, (4, 1, 1, 1), device=device.torch), image)

@@ -6,6 +6,7 @@ import torch
 
 from evaluator_service.plan.dtypes import FLOAT_BYTES
 from evaluator_service.plan.operators import Role, role_of
+from evaluator_service.plan.traits import WIDE_REDUCTION
 from evaluator_service.runner.device import Device
 from evaluator_service.runner.memory import Memory
 from evaluator_service.runner.module import Inputs
@@ -14,9 +15,10 @@ from evaluator_service.runner.trials import Draw, Kind
 from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.plan_pb2 import Plan, PlanStep, View
 
-OUTLIER_SHARE = 1e-3
-# Below 44, where exp(2x) overflows: large enough to matter, and no more than real activations reach.
-OUTLIER_RANGE = (10.0, 30.0)
+OUTLIER_STRETCH = 1000
+# Up to 30, below where exp(2x) overflows: enough to matter, and no more than real activations reach.
+LEAST_OUTLIER = 10.0
+SPIKES = 64
 _REDRAWN = (pb.INPUT_KIND_SIGNED, pb.INPUT_KIND_RESCALED, pb.INPUT_KIND_NEAR_UNIT)
 
 
@@ -77,12 +79,21 @@ def _vary(values: torch.Tensor, kind: Kind, choices: random.Random) -> None:
         case pb.INPUT_KIND_NEAR_UNIT:
             signs = torch.empty(values.shape[-1:], device=values.device).normal_(0.3, 1).sign_()
             values.normal_(1, 0.01).mul_(signs)
-        case pb.INPUT_KIND_OUTLIERS if values.numel() > 1 and values.is_contiguous():
-            # One in each stretch, at a random place in it: no two collide, so the result is repeatable.
-            stretch = min(values.numel(), round(1 / OUTLIER_SHARE))
-            stretches = values.view(-1)[: values.numel() // stretch * stretch].view(-1, stretch)
-            places = torch.randint(stretch, (len(stretches), 1), device=values.device)
-            stretches.scatter_(1, places, values.new_empty(places.shape).uniform_(*OUTLIER_RANGE))
+        case pb.INPUT_KIND_SPIKES if values.numel() >= WIDE_REDUCTION:
+            stretch = values.numel() // SPIKES
+            _plant(values, stretch, min(stretch / 8, torch.finfo(values.dtype).max ** 0.25))
+        case pb.INPUT_KIND_OUTLIERS | pb.INPUT_KIND_SPIKES if values.numel() > 1:
+            _plant(values, min(values.numel(), OUTLIER_STRETCH), LEAST_OUTLIER)
         case pb.INPUT_KIND_POSITION_SCALED if values.dim() > 0:
             for shape in ((*values.shape[:-1], 1), values.shape[-1:]):
                 values.mul_(values.new_empty(shape).uniform_(-1, 1).exp_())
+
+
+def _plant(values: torch.Tensor, stretch: int, least: float) -> None:
+    """One value of up to three times `least` in each stretch. No two collide, so the result is repeatable."""
+    flat = values.contiguous().view(-1)
+    stretches = flat[: len(flat) // stretch * stretch].view(-1, stretch)
+    places = torch.randint(stretch, (len(stretches), 1), device=values.device)
+    stretches.scatter_(1, places, values.new_empty(places.shape).uniform_(least, 3 * least))
+    if not values.is_contiguous():
+        values.copy_(flat.view(values.shape))

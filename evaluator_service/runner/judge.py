@@ -9,7 +9,7 @@ from evaluator_service.rejection import Rejected
 from evaluator_service.runner import compare
 from evaluator_service.runner.candidate import Run
 from evaluator_service.runner.faults import TaskFailed
-from evaluator_service.runner.reference import MAX_TOLERANCE, Reference
+from evaluator_service.runner.reference import MAX_TOLERANCE, OWN_ERROR_FACTOR, Reference
 from evaluator_service.runner.trials import Draw
 from kernel_env.v1 import verdict_pb2 as pb
 
@@ -20,7 +20,11 @@ _INPUTS = {
     pb.INPUT_KIND_OUTLIERS: "inputs with a few large outliers",
     pb.INPUT_KIND_POSITION_SCALED: "inputs whose rows and columns each have their own scale",
     pb.INPUT_KIND_NEAR_UNIT: "inputs near 1 and -1",
+    pb.INPUT_KIND_SPIKES: "inputs with a few huge values",
 }
+# The reference is far quicker with TF32 on. Whatever is within this part of the base tolerance of that
+# output is also within the widened tolerance of the exact one, which then need not be computed.
+TF32_MARGIN = 1 - 1 / OWN_ERROR_FACTOR
 
 
 class Judge:
@@ -40,13 +44,14 @@ class Judge:
         # The reference is built only now, so nothing of it was there for the candidate to read or change.
         reference = self._reference
         reference.build()
-        expected = reference.outputs(draw, run.inputs or reference.inputs(draw))
+        expected = reference.outputs(draw, run.inputs or reference.inputs(draw), tf32=True)
         run.inputs = None
-
         tolerances = [reference.base_tolerance(want) for want in expected]
         gaps = _differences(run.outputs, expected, tolerances)
-        if not all(map(compare.Tolerance.admits, tolerances, gaps)):
-            tolerances = self._widened(draw, expected, tolerances)
+        margin = TF32_MARGIN if reference.uses_tf32 else 1.0
+        if not all(tolerance.admits(gap, margin) for tolerance, gap in zip(tolerances, gaps, strict=True)):
+            expected, widened = reference.calibrate(draw, expected)
+            tolerances = _capped(draw, tolerances, widened)
             gaps = _differences(run.outputs, expected, tolerances)
         reference.module.release()
 
@@ -69,20 +74,17 @@ class Judge:
                 )
             raise Rejected(pb.STAGE_CORRECTNESS, " ".join(sentences))
 
-    def _widened(
-        self, draw: Draw, expected: list[torch.Tensor], base: list[compare.Tolerance]
-    ) -> list[compare.Tolerance]:
-        """Measuring the reference's own error costs a run, so it is done only when it could matter."""
-        widened = self._reference.tolerances(draw, expected)
-        if all(tolerance.error <= MAX_TOLERANCE for tolerance in widened):
-            return widened
-        if draw.kind != pb.INPUT_KIND_TASK:
-            raise TaskFailed("the reference is unstable", draw.kind)
-        capped = compare.Tolerance.of(MAX_TOLERANCE)
-        return [
-            wide if wide.error <= MAX_TOLERANCE else capped if narrow.error else narrow
-            for narrow, wide in zip(base, widened, strict=True)
-        ]
+
+def _capped(
+    draw: Draw, base: list[compare.Tolerance], widened: list[compare.Tolerance]
+) -> list[compare.Tolerance]:
+    if draw.kind != pb.INPUT_KIND_TASK and not all(each.error <= MAX_TOLERANCE for each in widened):
+        raise TaskFailed("the reference is unstable", draw.kind)
+    capped = compare.Tolerance.of(MAX_TOLERANCE)
+    return [
+        wide if wide.error <= MAX_TOLERANCE else capped if narrow.error else narrow
+        for narrow, wide in zip(base, widened, strict=True)
+    ]
 
 
 def _differences(

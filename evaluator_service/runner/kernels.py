@@ -60,7 +60,9 @@ def _gaps(got: tl.tensor, want: tl.tensor, slack: tl.tensor) -> tl.tuple:
 
 
 @triton.jit(do_not_specialize=["count"])
-def compare_blocks(got: tl.tensor, want: tl.tensor, sums: tl.tensor, slack: tl.tensor, count: tl.int64, BLOCK: tl.constexpr) -> None:
+def compare_blocks(
+    got: tl.tensor, want: tl.tensor, sums: tl.tensor, slack: tl.tensor, count: tl.int64, BLOCK: tl.constexpr
+) -> None:
     """Four rows of results, a block a column. Squares are in float64, where they don't overflow or vanish."""
     expected = _load_block(want, count, BLOCK)
     error, size, excess = _gaps(_load_block(got, count, BLOCK), expected, slack)
@@ -74,7 +76,13 @@ def compare_blocks(got: tl.tensor, want: tl.tensor, sums: tl.tensor, slack: tl.t
 
 @triton.jit(do_not_specialize=["count"])
 def mark_wrong(
-    got: tl.tensor, want: tl.tensor, marks: tl.tensor, slack: tl.tensor, allowed: tl.tensor, count: tl.int64, BLOCK: tl.constexpr
+    got: tl.tensor,
+    want: tl.tensor,
+    marks: tl.tensor,
+    slack: tl.tensor,
+    allowed: tl.tensor,
+    count: tl.int64,
+    BLOCK: tl.constexpr,
 ) -> None:
     """1 for a wrong element, and 2 if it is NaN or infinite besides."""
     actual = _load_block(got, count, BLOCK)
@@ -85,7 +93,9 @@ def mark_wrong(
 
 
 @triton.jit(do_not_specialize=["key", "count"])
-def add_fingerprint(words: tl.tensor, total: tl.tensor, key: tl.tensor, count: tl.int64, BLOCK: tl.constexpr) -> None:
+def add_fingerprint(
+    words: tl.tensor, total: tl.tensor, key: tl.tensor, count: tl.int64, BLOCK: tl.constexpr
+) -> None:
     """A hash of each word and its place. Without the key, no change to the words can aim at a given total."""
     places = (tl.program_id(0).to(tl.uint32) * BLOCK + tl.arange(0, BLOCK).to(tl.uint32)) * 0x2545F491
     mixed = (_load_block(words, count, BLOCK).to(tl.uint32) ^ places) * (key.to(tl.uint32) | 1)

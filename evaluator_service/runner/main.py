@@ -29,6 +29,8 @@ def warm_up() -> None:
 
 
 def serve(channel: Channel) -> None:
+    # Shared by all runners, so that a spare need not compile the judge's kernels again.
+    os.environ["TRITON_CACHE_DIR"] = os.environ["KERNEL_ENV_RUNNER_CACHE"]
     job = RunnerJob.FromString(channel.receive())
     if job.survey:
         found = GetCapabilitiesResponse(

@@ -6,6 +6,7 @@ import torch
 
 from evaluator_service import tensors
 from evaluator_service.plan.dtypes import ELEMENT_BYTES
+from evaluator_service.plan.steps import is_dense, view_bytes
 from kernel_env.v1.plan_pb2 import Plan, View
 
 # All bits set is NaN in every float type, so an element that nothing wrote can't pass for right.
@@ -71,9 +72,11 @@ class Memory:
         if fits and self.storages.setdefault(view.buffer, storage).data_ptr() == storage.data_ptr():
             return
         if view.buffer not in self.storages:
-            self.storages[view.buffer] = torch.UntypedStorage(
-                self.size_bytes(view.buffer), device=self.device
-            )
+            size = self.size_bytes(view.buffer)
+            # What the copy leaves out must not show what the memory held before.
+            covered = is_dense(view) and view_bytes(view) == size
+            fresh = torch.UntypedStorage(size, device=self.device) if covered else poisoned(size, self.device)
+            self.storages[view.buffer] = fresh
         self.tensor(view).copy_(result)
         self.relaid_bytes += result.nbytes
 

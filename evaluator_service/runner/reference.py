@@ -34,6 +34,7 @@ class Reference:
         self.task = task
         self.module = Module(task, device.torch)
         self.has_matmul = traits.has_matmul(task)
+        self.uses_tf32 = self.has_matmul and device.is_gpu
         self._device = device
         self._weights_seed = weights_seed
         self._input_maker = InputMaker(task, device)
@@ -79,7 +80,7 @@ class Reference:
         with self.blamed():
             self.module.settle(self.first_inputs)
 
-    def outputs(self, draw: Draw, inputs: Inputs, tf32: bool = False) -> list[torch.Tensor]:
+    def outputs(self, draw: Draw, inputs: Inputs, tf32: bool) -> list[torch.Tensor]:
         with self._armed(draw, inputs, tf32):
             self.module.steady.run()
             return self.module.outputs()
@@ -100,22 +101,21 @@ class Reference:
             max(TF32_TOLERANCE if self.has_matmul else EXACT_TOLERANCE, self._rounding(output))
         )
 
-    def tolerances(self, draw: Draw, expected: list[torch.Tensor]) -> list[Tolerance]:
-        """The base tolerances, widened by what the reference's own rounding does on these very inputs."""
-        base = [self.base_tolerance(output) for output in expected]
-        if self.has_matmul and self._device.is_gpu:
-            others = self.outputs(draw, self.inputs(draw), tf32=True)
+    def calibrate(self, draw: Draw, quick: list[torch.Tensor]) -> tuple[list[torch.Tensor], list[Tolerance]]:
+        """From the outputs with TF32 on: those with it off, and tolerances that cover their own rounding."""
+        expected = others = quick
+        if self.uses_tf32:
+            expected = self.outputs(draw, self.inputs(draw), tf32=False)
         elif 5 * traits.peak_bytes(self.task, self.task.steady) < self._device.free_bytes():
-            others = self._wide_outputs(draw) or expected
-        else:
-            others = expected
+            others = self._wide_outputs(draw) or quick
+        base = [self.base_tolerance(output) for output in expected]
         widened = []
         for tolerance, other, want in zip(base, others, expected, strict=True):
             other = other.to(want.dtype)
             wider = Tolerance.of(max(tolerance.error, OWN_ERROR_FACTOR * difference(other, want).error))
             own_worst = difference(other, want, min(wider.slack, 1.0)).worst
             widened.append(Tolerance(wider.error, max(wider.worst, OWN_ERROR_FACTOR * own_worst)))
-        return widened
+        return expected, widened
 
     @staticmethod
     def _rounding(output: torch.Tensor) -> float:

@@ -12,7 +12,7 @@ from evaluator_service.runner.replay import Tick
 STEPS_PER_LAP = 128
 CYCLES_PER_S = 2e9
 BASE_LEAD_S = 2e-4
-GUESSED_STEP_S = 1e-4
+GUESSED_STEP_S = 8e-5
 MAX_LEAD_S = 0.03
 
 
@@ -36,8 +36,10 @@ class Stopwatch:
         if self._owner != id(owner):
             self._owner, self._queueing_s = id(owner), []
         # A first run loads libraries, so its host time says nothing about the next.
-        learnt_s = 2 * self._queueing_s[-1] if len(self._queueing_s) > 1 else 0
-        lead_s = min(MAX_LEAD_S, BASE_LEAD_S + max(learnt_s, GUESSED_STEP_S * min(steps, STEPS_PER_LAP)))
+        guess_s = GUESSED_STEP_S * min(steps, STEPS_PER_LAP)
+        lead_s = min(
+            MAX_LEAD_S, BASE_LEAD_S + (2 * self._queueing_s[-1] if len(self._queueing_s) > 1 else guess_s)
+        )
         laps: list[list[torch.cuda.Event]] = []
         starts: list[float] = []
 
@@ -59,6 +61,7 @@ class Stopwatch:
                 mark()
 
         run(tick)
-        self._queueing_s.append(max(b - a for a, b in itertools.pairwise([*starts, time.perf_counter()])))
+        # Only the first lap is sure not to have waited for room in the queue.
+        self._queueing_s.append([*starts, time.perf_counter()][1] - starts[0])
         torch.cuda.synchronize()
         return [start.elapsed_time(end) for lap in laps for start, end in itertools.pairwise(lap)]

@@ -71,8 +71,9 @@ def audit(job: TaskJob, device: Device) -> pb.TaskAudit:
 def _flaws(job: TaskJob, reference: Reference, draws: Draws) -> Iterator[pb.Finding]:
     reference.build()
     draw = draws.extra()
-    expected = reference.outputs(draw, reference.inputs(draw))
-    tolerances = reference.tolerances(draw, expected)
+    expected, tolerances = reference.calibrate(
+        draw, reference.outputs(draw, reference.inputs(draw), tf32=True)
+    )
 
     def errors(outputs: list[torch.Tensor]) -> list[float]:
         return [difference(got, want).error for got, want in zip(outputs, expected, strict=True)]
@@ -82,14 +83,14 @@ def _flaws(job: TaskJob, reference: Reference, draws: Draws) -> Iterator[pb.Find
 
     drawing = [base_name(op) for op in flow.operators_in(job.task.steady.steps) if is_random(op)]
     # The same inputs, and another seed for whatever forward draws.
-    if drawing or stand_out(errors(reference.outputs(draws.extra(), reference.inputs(draw)))):
+    if drawing or stand_out(errors(reference.outputs(draws.extra(), reference.inputs(draw), tf32=False))):
         cause = f"forward calls torch.{drawing[0]}" if drawing else "two runs on the same inputs differ"
         yield pb.Finding(flaw=pb.FLAW_RANDOM_OUTPUT, detail=cause)
 
     largest = 0.0
     for kind in job.kinds:
         other = draws.extra(kind)
-        found = errors(reference.outputs(other, reference.inputs(other)))
+        found = errors(reference.outputs(other, reference.inputs(other), tf32=False))
         largest = max(largest, *found)
         if stand_out(found):
             break

@@ -21,6 +21,7 @@ from kernel_env.v1.workers_pb2 import NativeJob, NativeReply
 
 # Compiled code can't be split into laps, so it gets the longest lead.
 COMPILED_STEPS = 128
+_NO_WORK = {"__get__", "dim", "size", "view", "transpose", "permute", "unsqueeze", "squeeze", "__getitem__"}
 
 
 def warm_up() -> None:
@@ -51,8 +52,9 @@ class _Ticking(TorchFunctionMode):
         self._tick = tick
 
     def __torch_function__(self, fn: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        self._tick(self.calls)
-        self.calls += 1
+        if getattr(fn, "__name__", "") not in _NO_WORK:
+            self._tick(self.calls)
+            self.calls += 1
         return fn(*args, **(kwargs or {}))
 
 

@@ -136,6 +136,8 @@ class _InputKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enum
     """Each row and each column has a scale of its own."""
     INPUT_KIND_NEAR_UNIT: _InputKind.ValueType  # 6
     """Magnitudes near 1, on which long products neither vanish nor overflow."""
+    INPUT_KIND_SPIKES: _InputKind.ValueType  # 7
+    """A few dozen values weigh as much as a good part of the rest, so no sample stands for the whole."""
 
 class InputKind(_InputKind, metaclass=_InputKindEnumTypeWrapper):
     """How the random draws inside `get_inputs` are varied for a trial."""
@@ -153,6 +155,8 @@ INPUT_KIND_POSITION_SCALED: InputKind.ValueType  # 5
 """Each row and each column has a scale of its own."""
 INPUT_KIND_NEAR_UNIT: InputKind.ValueType  # 6
 """Magnitudes near 1, on which long products neither vanish nor overflow."""
+INPUT_KIND_SPIKES: InputKind.ValueType  # 7
+"""A few dozen values weigh as much as a good part of the rest, so no sample stands for the whole."""
 Global___InputKind: typing_extensions.TypeAlias = InputKind
 
 @typing.final
@@ -168,7 +172,7 @@ class Trial(google.protobuf.message.Message):
     kind: Global___InputKind.ValueType
     seed: builtins.int
     error: builtins.float
-    """Relative L2 error of the worst output. Unset where shapes or dtypes differ."""
+    """Relative L2 error of the worst output."""
     tolerance: builtins.float
     """The error that was allowed."""
     def __init__(
@@ -176,12 +180,10 @@ class Trial(google.protobuf.message.Message):
         *,
         kind: Global___InputKind.ValueType = ...,
         seed: builtins.int = ...,
-        error: builtins.float | None = ...,
+        error: builtins.float = ...,
         tolerance: builtins.float = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_error", b"_error", "error", b"error"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_error", b"_error", "error", b"error", "kind", b"kind", "seed", b"seed", "tolerance", b"tolerance"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_error", b"_error"]) -> typing.Literal["error"] | None: ...
+    def ClearField(self, field_name: typing.Literal["error", b"error", "kind", b"kind", "seed", b"seed", "tolerance", b"tolerance"]) -> None: ...
 
 Global___Trial: typing_extensions.TypeAlias = Trial
 

@@ -19,12 +19,14 @@ CUDA = torch.device("cuda", 0)
 _PROPERTIES = {"device": CUDA, "is_cuda": True, "is_cpu": False, "is_meta": False, "_version": 0}
 _FROM_VALUES = {"tensor", "as_tensor", "asarray", "new_tensor"}
 _ADDRESS_SPACING = 1 << 41
+_NO_ADDRESSES = "data_ptr() gives no real address here. Pass tensors to the kernel, not a table of pointers."
 
 
 class PretendCuda(TorchFunctionMode):
     def __init__(self, tape: Tape) -> None:
         super().__init__()
         self._tape = tape
+        self._addresses: set[int] = set()
 
     def __torch_function__(self, fn: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
@@ -48,7 +50,9 @@ class PretendCuda(TorchFunctionMode):
                 return None
             case "data_ptr":
                 view = self._tape.view_of(tensor)
-                return (view.buffer + 1) * _ADDRESS_SPACING + view.offset * ELEMENT_BYTES[view.dtype]
+                address = (view.buffer + 1) * _ADDRESS_SPACING + view.offset * ELEMENT_BYTES[view.dtype]
+                self._addresses.add(address)
+                return address
             case "cpu":
                 self._tape.on_host(tensor)
                 return tensor
@@ -57,7 +61,9 @@ class PretendCuda(TorchFunctionMode):
                 with unrecorded():
                     return fn(contents, *args[1:], **kwargs)
             case "to":
-                args = [META if isinstance(arg, str | torch.device) else arg for arg in args]
+                args = [META if type(arg) in (str, int, torch.device) else arg for arg in args]
+            case "type" if len(args) > 1 and not isinstance(args[1], str):
+                return tensor.to(getattr(args[1], "dtype", args[1]))
             case "__getitem__" | "__setitem__":
                 args = [tensor, self._index(args[1]), *args[2:]]
         return fn(*args, **kwargs)
@@ -73,6 +79,10 @@ class PretendCuda(TorchFunctionMode):
             return torch.stack([item.squeeze() if item.numel() == 1 else item for item in items])
         with unrecorded():
             values = fn(*args, **{**kwargs, "device": "cpu"})
+            if values.dtype in (torch.int64, torch.uint64) and self._addresses & set(
+                values.flatten().tolist()
+            ):
+                raise Rejected(STAGE_FORMAT, _NO_ADDRESSES)
         return self._tape.constant(values)
 
     def _index(self, index: Any) -> Any:
@@ -96,6 +106,11 @@ class _Inert(contextlib.nullcontext[Any]):
         return _returning({"elapsed_time": 1.0, "query": True, "record_event": self}.get(name))
 
 
+class _CpuGenerator(torch.Generator):
+    def __new__(cls, device: object = None) -> "_CpuGenerator":
+        return super().__new__(cls)
+
+
 def _returning(value: object) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
@@ -105,6 +120,23 @@ def _refusing(what: str) -> Callable[..., Any]:
         raise Rejected(STAGE_FORMAT, f"{what} is not allowed: write and launch the Triton kernels yourself.")
 
     return refuse
+
+
+def _plain_operator(name: str, function: Any = None, /, **_: Any) -> Any:
+    """In place of `torch.library`'s decorators, so that the launches inside are recorded."""
+
+    def decorate(function: Any) -> Any:
+        for registrar in ("register_fake", "register_autograd", "register_kernel", "register_vmap"):
+            setattr(function, registrar, _returning(_unchanged))
+        namespace, _, short_name = name.partition("::")
+        setattr(getattr(torch.ops, namespace), short_name, function)
+        return function
+
+    return decorate if function is None else decorate(function)
+
+
+def _unchanged(function: Any, *args: Any, **kwargs: Any) -> Any:
+    return function
 
 
 def _truncated_normal(tensor: torch.Tensor, mean: float, std: float, a: float, b: float, **_: Any) -> Any:
@@ -147,7 +179,13 @@ def patch_torch(gpu: Gpu) -> None:
         (torch.cuda, "CUDAGraph", _refusing("A CUDA graph")),
         (torch, "compile", _refusing("torch.compile")),
         # TorchScript would hide the module's lines, and runs the same operators.
-        (torch.jit, "script", lambda function, *args, **kwargs: function),
+        (torch.jit, "script", _unchanged),
+        (torch.library, "custom_op", _plain_operator),
+        (torch.library, "triton_op", _plain_operator),
+        (torch.library, "wrap_triton", _unchanged),
+        (torch, "set_default_device", _returning(None)),
+        # The tape drops generators, so one on the CPU does as well.
+        (torch, "Generator", _CpuGenerator),
         # These two ask the driver, or read values back.
         (torch.nn.RNNBase, "flatten_parameters", _returning(None)),
         (torch.nn.init, "_no_grad_trunc_normal_", _truncated_normal),
