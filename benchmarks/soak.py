@@ -14,12 +14,14 @@ import hashlib
 import json
 import os
 import random
+import re
 import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 
 import psutil
 import typer
@@ -35,7 +37,7 @@ RIGHT = starter_solution(TASK)
 WRONG = RIGHT.replace("tl.maximum", "tl.minimum")
 WORKERS = ("ptxas", "recorder", "compiler", "runner")
 TURNS = 4
-CALM_ROUNDS = 4
+CALM_ROUNDS = 10
 MAX_MEMORY_GROWTH = 0.05
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -143,9 +145,11 @@ class Soak:
         total = 0
         for service in (self.env, *self.evaluators):
             for process in service.processes():
-                with suppress(psutil.Error):
-                    total += process.memory_full_info().pss
-        return total / 2**20
+                # Only anonymous pages: the share of libraries' pages moves with what else the machine runs.
+                with suppress(OSError):
+                    rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+                    total += sum(map(int, re.findall(r"Pss_Anon: +(\d+) kB", rollup)))
+        return total / 1024
 
     async def _play_episode(self, session: AsyncSession) -> None:
         observation = await session.reset(TASK, max_turns=TURNS)
@@ -177,10 +181,10 @@ class Soak:
             # The root's own children are fork servers, and theirs do the work.
             if busy := [one for one in others if one.ppid() != root.pid and one.status() == "running"]:
                 victim = self.rng.choice(busy)
-                kind = next((word for word in WORKERS if word in " ".join(victim.cmdline())), "other worker")
-                victim.kill()
-                self.killed[kind] += 1
-                return True
+                if kind := next((word for word in WORKERS if word in " ".join(victim.cmdline())), None):
+                    victim.kill()
+                    self.killed[kind] += 1
+                    return True
         return False
 
 
@@ -205,8 +209,8 @@ async def run_and_check(soak: Soak) -> list[bool]:
         lost, extra = await soak.compare_with_store(client)
     for answer in ledger.wrong_answers[:3]:
         print(f"  {answer}")
-    # The first round is left out: it fills the caches of the processes that were killed last.
-    flat = memory[-1] <= memory[1] * (1 + MAX_MEMORY_GROWTH)
+    # Means, since memory saws up and down between collections. The first rounds refill the caches.
+    flat = fmean(memory[-4:]) <= fmean(memory[2:6]) * (1 + MAX_MEMORY_GROWTH)
     return [
         check(not lost, f"acknowledged steps lost: {lost} of {ledger.steps:,}"),
         check(not extra, f"steps counted twice: {extra}"),
