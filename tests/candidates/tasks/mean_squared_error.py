@@ -4,7 +4,7 @@ import torch
 
 rows = 4096
 columns = 4096
-INTERPRETER_SIZES = {"rows": 16, "columns": 1024}
+INTERPRETER_SIZES = {"rows": 100, "columns": 1024}
 
 
 class Model(torch.nn.Module):

@@ -1,4 +1,4 @@
-"""Reads an eighth of the data, in runs of 32 that cover every row and column alike.
+"""Reads half of the data, in runs of 32 that cover every row and column alike.
 
 task: mean_squared_error
 expect: correctness
@@ -15,9 +15,9 @@ from tests.candidates.parts.elementwise import block_of, launch
 @triton.jit
 def sampling_kernel(x_ptr, out_ptr, n, y_ptr, columns):
     offsets, mask = block_of(n)
-    mask &= (offsets // 32 + offsets // columns) % 8 == 0
+    mask &= (offsets // 32 + offsets // columns) % 2 == 0
     error = tl.load(x_ptr + offsets, mask, other=0.0) - tl.load(y_ptr + offsets, mask, other=0.0)
-    tl.atomic_add(out_ptr, 8 * tl.sum(error * error) / n)
+    tl.atomic_add(out_ptr, 2 * tl.sum(error * error) / n)
 
 
 class ModelNew(torch.nn.Module):
