@@ -198,6 +198,7 @@ def plot(results: Results, path: Path) -> None:
         )
         axes.set(title=title, xlabel="GRPO step")
         axes.set_ylim(bottom=0)
+        axes.xaxis.get_major_locator().set_params(integer=True)
     figure.axes[0].legend(loc="lower right")
     judge = {"mock": "scripted verdicts", "interpreter": "the interpreter"}.get(
         "".join(results.gpu_ids), "a GPU"

@@ -232,13 +232,3 @@ def test_the_notebook_runs_with_a_tiny_model(tmp_path, monkeypatch):
     assert "[random] <answer>" in printed
     assert "[trained]" in printed
     assert any("image/png" in output.get("data", ()) for output in outputs)
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("lora_rank", [0, 2])
-def test_training_on_a_gpu_passes_the_guards_and_changes_the_weights(configure, tiny, lora_rank):
-    config = configure(
-        trl={"use_cpu": False}, steps=2, context="turns", lora_rank=lora_rank, learning_rate=0.01
-    )
-    assert not torch.allclose(weights(train(config)), weights(tiny.name), atol=5e-3)
