@@ -13,7 +13,7 @@ from typing import Any
 
 from kernel_env.errors import StatusError
 from kernel_env.evaluator_client import AsyncEvaluatorClient
-from kernel_env.local import LocalServices, ServiceOptions, local_services
+from kernel_env.local import ServiceOptions, local_services
 from kernel_env.v1.evaluator_pb2 import EvaluateRequest
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.v1.verdict_pb2 import POLICY_ANY, Verdict
@@ -26,16 +26,18 @@ class Pair:
     submission: Submission
     task: KernelTask
     code: str
+    seed: int | None = None
 
     def request(self) -> EvaluateRequest:
         """Under `any`, so that nothing is refused early."""
-        return EvaluateRequest(task=self.task, code=self.code, policy=POLICY_ANY)
+        return EvaluateRequest(task=self.task, code=self.code, policy=POLICY_ANY, seed=self.seed)
 
 
 def parser_with_candidates(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--tasks", type=Path, action="append", default=[], help="as for kernel-env serve")
     parser.add_argument("--candidates", type=Path, required=True, help="as for kernel-env evaluate --batch")
+    parser.add_argument("--evaluator", metavar="ADDRESS", help="a running one, in place of a new one")
     parser.add_argument("--sample", type=int, help="only this many, drawn at random")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, required=True, help="JSON Lines, a candidate a line")
@@ -55,13 +57,20 @@ def read_results(path: Path) -> list[Any]:
 
 
 @contextmanager
-def cold_evaluator(tasks: Sequence[Path]) -> Iterator[LocalServices]:
-    """With default settings and empty caches."""
+def evaluator_address(arguments: argparse.Namespace) -> Iterator[str]:
+    """Unless one is given, starts an evaluator with default settings and empty caches."""
+    if arguments.evaluator:
+        yield arguments.evaluator
+        return
     with (
         tempfile.TemporaryDirectory() as cache,
-        local_services(ServiceOptions(tasks=tasks, cache_dir=Path(cache)), "--no-env") as services,
+        local_services(ServiceOptions(tasks=arguments.tasks, cache_dir=Path(cache)), "--no-env") as services,
     ):
-        yield services
+        yield services.evaluator
+
+
+def quantile(values: Sequence[float], share: float) -> float | None:
+    return round(sorted(values)[min(len(values) - 1, int(share * len(values)))], 4) if values else None
 
 
 async def judge_all(address: str, pairs: Sequence[Pair], out: Path | None = None) -> list[Verdict | str]:

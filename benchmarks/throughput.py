@@ -14,14 +14,10 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from common import Pair, cold_evaluator, judge_all, parser_with_candidates, read_pairs
+from common import Pair, evaluator_address, judge_all, parser_with_candidates, quantile, read_pairs
 
 from kernel_env.v1.verdict_pb2 import STAGE_TIMED, Verdict
 from kernel_env.verdicts import stage_name
-
-
-def quantile(values: Sequence[float], share: float) -> float | None:
-    return round(sorted(values)[min(len(values) - 1, int(share * len(values)))], 4) if values else None
 
 
 def timed(results: Sequence[Verdict | str]) -> list[Verdict]:
@@ -67,14 +63,14 @@ def main() -> None:
     pairs = read_pairs(arguments)
     arguments.out.unlink(missing_ok=True)
     launched = time.monotonic()
-    with cold_evaluator(arguments.tasks) as services:
+    with evaluator_address(arguments) as address:
         start = time.monotonic()
-        results = asyncio.run(judge_all(services.evaluator, pairs, arguments.out))
+        results = asyncio.run(judge_all(address, pairs, arguments.out))
         figures = summary(results, time.monotonic() - start)
         print(json.dumps({"start_up_s": round(start - launched, 1), **figures}), flush=True)
         correct = [(pair, *timed([r])) for pair, r in zip(pairs, results, strict=True) if timed([r])]
         if correct := correct[: arguments.again]:
-            print(json.dumps({"again": repeat(services.evaluator, *zip(*correct, strict=True))}))
+            print(json.dumps({"again": repeat(address, *zip(*correct, strict=True))}))
 
 
 if __name__ == "__main__":

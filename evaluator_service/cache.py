@@ -66,7 +66,9 @@ class DiskCache:
     def get(self, kind: str, key: bytes) -> bytes | None:
         rows = self._execute("SELECT value FROM entries WHERE key = ?", key)
         if rows:
-            self._execute("UPDATE entries SET used = ?1 WHERE key = ?2 AND used < ?1 - 600", time.time(), key)
+            self._execute(
+                "UPDATE entries SET used = ? WHERE key = ? AND used < ?", time.time(), key, time.time() - 600
+            )
         metrics.CACHE_LOOKUPS.labels(kind, "hit" if rows else "miss").inc()
         return rows[0][0] if rows else None
 

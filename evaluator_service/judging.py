@@ -72,6 +72,8 @@ class Judging:
         ):
             raise beyond_interpreter("it has no bfloat16 arithmetic")
         note = feedback.for_unmatched_weights(binding) if mismatch else ""
+        if mismatch and len(verdict.trials) == 1 and traits.tuning_feeds_on_itself(entry.plan, entry.kernels):
+            note += feedback.TUNING_HINT
         raise Rejected(verdict.stage, reply.verdict.feedback + note, reply.line)
 
     async def _with_usable_inputs(

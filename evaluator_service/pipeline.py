@@ -27,7 +27,7 @@ from kernel_env.errors import SetupError, StatusError
 from kernel_env.precheck_pool import PrecheckPool
 from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest, EvaluateRequest, GetCapabilitiesResponse
-from kernel_env.v1.plan_pb2 import View
+from kernel_env.v1.plan_pb2 import Call, View
 from kernel_env.v1.task_pb2 import TaskDescription, TensorSpec
 from kernel_env.verdicts import make_verdict
 
@@ -184,10 +184,10 @@ class Pipeline:
 
     def _why_not_runnable(self, task: RecordedTask) -> str:
         # The candidate's outputs are kept while the reference runs.
-        kept = {view.buffer for view in task.plan.steady.outputs}
-        needed = traits.peak_bytes(task.plan, task.plan.steady) + sum(
-            task.plan.buffers[i].size_bytes for i in kept
-        )
+        plan = task.plan
+        kept = sum(plan.buffers[index].size_bytes for index in {view.buffer for view in plan.steady.outputs})
+        calls = (Call(steps=plan.init), plan.draw, plan.first, plan.steady)
+        needed = kept + max(traits.peak_bytes(plan, call) for call in calls)
         if needed <= self._task_bytes:
             return ""
         where = "this GPU has" if self._pool.on_gpu else "without a GPU, the interpreter takes"

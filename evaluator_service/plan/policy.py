@@ -21,14 +21,14 @@ _RULES = {
 def check_torch_work(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: flow.Kernels | None) -> None:
     """Refuses torch arithmetic on input data. Without kernels it refuses only what is already certain."""
     if not any(flow.launches_in(plan.steady.steps)):
-        used = ", ".join(dict.fromkeys(f"torch.{base_name(s.operator)}" for s in _torch_work(plan, None)))
+        used = ", ".join(dict.fromkeys(f"torch.{base_name(s.operator)}" for s, _ in _torch_work(plan, None)))
         instead = f" It calls {used} instead." if used else ""
         raise Rejected(STAGE_FORMAT, f"forward launches no Triton kernel when it is called again.{instead}")
     if policy == POLICY_ANY:
         return
     allowed = _library_calls(task) if policy == POLICY_LIBRARY else 0
     work = list(_torch_work(plan, kernels))
-    for step in work:
+    for step, _ in work:
         if not (allowed and role_of(step.operator) is Role.LIBRARY):
             message = (
                 f"torch.{base_name(step.operator)} works on data that depends on the inputs. "
@@ -36,14 +36,14 @@ def check_torch_work(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: 
             )
             raise Rejected(STAGE_FORMAT, message, step.line)
     # A spare matmul could do the task's other arithmetic.
-    if len(work) > allowed:
+    if sum(in_steady for _, in_steady in work) > allowed:
         message = "torch does more convolutions and matmuls than the task has; do the rest in Triton."
-        raise Rejected(STAGE_FORMAT, message, work[-1].line)
+        raise Rejected(STAGE_FORMAT, message, work[-1][0].line)
 
 
 def _library_calls(task: Plan) -> float:
     """How many a candidate may leave to torch: none if the task is nothing else."""
-    operators = [step.operator for step in _torch_work(task, None)]
+    operators = [step.operator for step, in_steady in _torch_work(task, None) if in_steady]
     roles = {role_of(operator) for operator in operators}
     if Role.LAYER in roles:
         return math.inf
@@ -96,10 +96,10 @@ def _quantised(plan: Plan) -> set[str]:
     return cast_to & _SMALL_INTEGERS & _dtypes_in(plan.steady.steps)
 
 
-def _torch_work(plan: Plan, kernels: flow.Kernels | None) -> Iterator[PlanStep]:
-    """The steps in which torch does more than move data that depends on the inputs."""
+def _torch_work(plan: Plan, kernels: flow.Kernels | None) -> Iterator[tuple[PlanStep, bool]]:
+    """The steps in which torch does more than move input data, and whether each is in the steady call."""
     tainted: set[int] = set()
-    for call in (plan.first, plan.steady):
+    for call, in_steady in ((plan.first, False), (plan.steady, True)):
         tainted.update(view.buffer for view in call.inputs)
         for step in flow.leaves(call.steps):
             if step.HasField("launch") and kernels is not None:
@@ -107,7 +107,7 @@ def _torch_work(plan: Plan, kernels: flow.Kernels | None) -> Iterator[PlanStep]:
                 tainted |= flow.stored(step.launch, kernels)
             elif step.HasField("operator") and _reads(step.operator, tainted):
                 if not _only_moves(step.operator, tainted):
-                    yield step
+                    yield step, in_steady
                 tainted.update(step.operator.created, step.operator.changed)
 
 

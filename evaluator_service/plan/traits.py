@@ -1,4 +1,4 @@
-"""Facts about a task that follow from its plan."""
+"""Facts about a module that follow from its plan."""
 
 import math
 from collections.abc import Sequence
@@ -44,6 +44,17 @@ def _reduces_widely(task: Plan) -> bool:
         if role_of(op) is Role.ARITHMETIC
         for operand in flow.operands(op)
         for result in op.results[:1]
+    )
+
+
+def tuning_feeds_on_itself(plan: Plan, kernels: flow.Kernels) -> bool:
+    """Whether an autotuned kernel reads what it writes, so that tuning runs can change the first result."""
+    tuned = (step for step in plan.steady.steps if len(step.choice.options) > 1)
+    return any(
+        view.buffer in flow.stored(launch, kernels)
+        for launch in flow.launches_in(tuned)
+        for index in kernels[launch.kernel].loaded_parameters
+        if (view := flow.memory_of(launch.arguments[index])) is not None
     )
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -72,36 +72,42 @@ class Candidate:
             self._reference.module.release()
             self.module.settle(self._reference.first_inputs)
 
-    def rehearse(self, draw: Draw) -> None:
-        """Tunes, loads what the steps need, and waits after each, so that a fault has a line."""
-        steady = self.module.steady
-        if not steady.steps:
-            return
-        inputs = self._reference.inputs(draw)
-        # A last kernel has nothing to warm up, and a slow one would cost a whole run.
-        skip_last = not steady.steps[-1].HasField("operator")
+    def rehearse(self, draw: Draw, checked: bool) -> Run:
+        """A call that tunes, loads what the steps need, and waits after each, so that a fault has a line."""
+        return self._call(draw, checked, lambda: self._step_through(to_the_end=checked))
+
+    def run(self, draw: Draw, checked: bool) -> Run:
+        def timed() -> float:
+            with self._blamed():
+                return self._device.time(self, len(self.module.steady.steps), self.module.steady.run)
+
+        return self._call(draw, checked, timed)
+
+    def _step_through(self, to_the_end: bool) -> float:
+        steps = self.module.steady.steps
+        # Each step has a limit of its own, and together they have this one.
+        end = time.monotonic() + 5 * self._limit_s() + 3 * LIBRARY_START_S
         with contextlib.ExitStack() as limits:
 
             def next_step(done: int) -> None:
                 limits.close()
-                if done < len(steady.steps):
-                    is_library = any(flow.operators_in([steady.steps[done]]))
+                if time.monotonic() > end:
+                    raise self._timeout()
+                if done < len(steps):
+                    is_library = any(flow.operators_in([steps[done]]))
                     limits.enter_context(self._blamed(LIBRARY_START_S if is_library else 0, in_step=True))
 
-            with self._blamed(LIBRARY_START_S):
-                self.module.arm(inputs)
-            steady.run(next_step, skip_last)
-        self.module.forget_call()
+            # A last kernel has nothing to warm up, and a slow one would cost a whole run.
+            self.module.steady.run(next_step, skip_last=not (to_the_end or steps[-1].HasField("operator")))
+        return 0.0
 
-    def run(self, draw: Draw, checked: bool) -> Run:
-        start = time.perf_counter()
-        module, steady = self.module, self.module.steady
+    def _call(self, draw: Draw, checked: bool, execute: Callable[[], float]) -> Run:
+        start, module = time.perf_counter(), self.module
         inputs = self._reference.inputs(draw)
         before = self._fingerprinter.of(inputs) if checked else None
         self._arm(draw, inputs)
-        with self._blamed():
-            device_ms = self._device.time(self, len(steady.steps), steady.run)
-        run = Run(module.outputs(), None, device_ms, time.perf_counter() - start)
+        device_ms = execute()
+        run = Run(module.outputs() if checked else [], None, device_ms, time.perf_counter() - start)
         if checked:
             if module.scratch.overrun():
                 message = "A kernel wrote out of bounds, just before or after a tensor. Check its masks."
@@ -129,9 +135,8 @@ class Candidate:
     def _blamed(self, allowance_s: float = 0.0, in_step: bool = False) -> Iterator[None]:
         self._in_step = in_step
         self._device.allow_tf32(True)
-        seconds = limit_s(self._job) + allowance_s + HOST_STEP_S * len(self.module.steady.steps)
         try:
-            with self._device.deadline(seconds, self._timeout):
+            with self._device.deadline(self._limit_s() + allowance_s, self._timeout):
                 yield
         except torch.OutOfMemoryError as error:
             if self._device.is_crowded():
@@ -148,6 +153,9 @@ class Candidate:
             )
             line = (self._suspect() if is_fault else self._current()).line
             raise Rejected(STAGE_RUNTIME, f"{first_line(error).rstrip('.')}.{hint}", line) from error
+
+    def _limit_s(self) -> float:
+        return limit_s(self._job) + HOST_STEP_S * len(self.module.steady.steps)
 
     def _timeout(self) -> Rejected:
         message = (

@@ -42,8 +42,14 @@ def evaluate(job: JudgeJob, device: Device, verdict: pb.Verdict) -> None:
         if launcher.chosen:
             # Tuning ran kernels more often than the module would, so its state can't be kept.
             candidate.build()
-        candidate.rehearse(draws.extra())
         with _judging(reference, candidate.run, verdict) as judge:
+            draw = draws.extra()
+            if traits.tuning_feeds_on_itself(job.candidate, job.kernels):
+                # A user's first call has the tuning in it, and must be right too.
+                judge.check(draw, candidate.rehearse(draw, checked=True))
+                judge.trials.clear()
+            else:
+                candidate.rehearse(draw, checked=False)
             verdict.candidate_ms = slowest_kind_ms(job.kinds, draws, judge.run)
         health.require_quiet(device)
         _profile(job, launcher, lambda: candidate.time_each_step(draws.extra()), verdict)

@@ -37,10 +37,10 @@ class Judge:
         """Device milliseconds and wall-clock seconds of the candidate. Raises `Rejected` if it is wrong."""
         run = self._run_candidate(draw, checked)
         if checked:
-            self._check(draw, run)
+            self.check(draw, run)
         return run.device_ms, run.wall_s
 
-    def _check(self, draw: Draw, run: Run) -> None:
+    def check(self, draw: Draw, run: Run) -> None:
         # The reference is built only now, so nothing of it was there for the candidate to read or change.
         reference = self._reference
         reference.build()

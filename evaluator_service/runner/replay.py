@@ -1,5 +1,6 @@
 """Runs a list of plan steps on real memory."""
 
+import contextlib
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, Protocol
 
@@ -13,6 +14,7 @@ from kernel_env.v1.plan_pb2 import Choice, Launch, Operator, PlanStep, Value, Vi
 Action = Callable[[], None]
 # Gets the number of steps done: before each step, and after the last.
 Tick = Callable[[int], None]
+_RESULTS = {"Tensor", "List[Tensor]"}
 
 
 class Launcher(Protocol):
@@ -81,6 +83,17 @@ class Routine:
         return action
 
 
+@contextlib.contextmanager
+def tuning_hooks(choice: Choice, memory: Memory) -> Iterator[None]:
+    """Around one tuning run. Around nothing, it is the reset that Triton makes when tuning is over."""
+    made = set().union(*map(flow.created, choice.before_tuning))
+    Routine(choice.before_tuning, memory, keep=made).run()
+    yield
+    Routine(choice.after_tuning, memory).run()
+    for index in made:
+        memory.storages.pop(index, None)
+
+
 def changed_arguments(op: Any, args: Sequence[Any], kwargs: dict[str, Any], leaf: type) -> Iterator[Any]:
     """The tensors that the operator's schema marks as written."""
     for position, formal in enumerate(op._schema.arguments):
@@ -93,8 +106,9 @@ def changed_arguments(op: Any, args: Sequence[Any], kwargs: dict[str, Any], leaf
 
 def _prepare_operator(operator: Operator, memory: Memory) -> Action:
     op = getattr(getattr(torch.ops.aten, operator.name), operator.overload)
-    if not isinstance(op, torch._ops.OpOverload):
-        raise RuntimeError(f"torch has no operator {operator.name}.{operator.overload}")
+    # TorchScript's overloads on lists and numbers go by the same names.
+    if not (isinstance(op, torch._ops.OpOverload) and {str(r.type) for r in op._schema.returns} <= _RESULTS):
+        raise RuntimeError(f"torch has no tensor operator {operator.name}.{operator.overload}")
 
     def getter(value: Value) -> Callable[[], Any]:
         if any(flow.tensors_in([value])):
@@ -114,6 +128,13 @@ def _prepare_operator(operator: Operator, memory: Memory) -> Action:
         raise RuntimeError(f"the plan hides that {operator.name} writes to its arguments")
     args = [getter(value) for value in operator.args]
     kwargs = {name: getter(value) for name, value in named.items()}
+    # Whatever the plan says, nothing may be made on the host or on another GPU.
+    for position, formal in enumerate(op._schema.arguments):
+        if "Device" in str(formal.type):
+            if position < len(args):
+                args[position] = lambda: memory.device
+            else:
+                kwargs[formal.name] = lambda: memory.device
     operands = {view.buffer for view in flow.operands(operator)}
     created = set(operator.created)
     expected = list(operator.results)

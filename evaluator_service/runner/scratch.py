@@ -53,7 +53,7 @@ def _share_slots(plan: Plan, call: Call, kernels: flow.Kernels) -> list[list[int
     slot_of: dict[int, list[int]] = {}
     free: dict[int, list[list[int]]] = defaultdict(list)
     for position, (step, used) in enumerate(zip(call.steps, uses, strict=True)):
-        for index in sorted(used - slot_of.keys()):
+        for index in sorted(index for index in used if index not in slot_of):
             spare = free[plan.buffers[index].size_bytes]
             stores_first = not any(flow.operators_in([step])) and index in flow.written(step, kernels)
             if spare and stores_first and index not in outputs:

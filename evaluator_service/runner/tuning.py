@@ -9,7 +9,7 @@ from evaluator_service.runner.candidate import limit_s
 from evaluator_service.runner.cuda import LoadedKernel
 from evaluator_service.runner.device import Device
 from evaluator_service.runner.memory import Memory
-from evaluator_service.runner.replay import Action, Routine
+from evaluator_service.runner.replay import Action, Routine, tuning_hooks
 from kernel_env.v1.plan_pb2 import Choice, Launch, PlanStep
 from kernel_env.v1.verdict_pb2 import STAGE_TIMEOUT
 from kernel_env.v1.workers_pb2 import JudgeJob
@@ -68,7 +68,8 @@ class GpuLauncher:
                 device_ms = self._time(choice, index, choice.options[index].steps, memory)
                 measured[index] = min(device_ms, measured.get(index, math.inf))
             times = {index: measured[index] for index in close}
-        return min(times, key=times.__getitem__)
+        with tuning_hooks(choice, memory):
+            return min(times, key=times.__getitem__)
 
     def _sample_share(self, choice: Choice) -> float:
         launches = [launch for option in choice.options for launch in flow.launches_in(option.steps)]
@@ -81,16 +82,14 @@ class GpuLauncher:
     def _time(self, choice: Choice, index: int, steps: Sequence[PlanStep], memory: Memory) -> float:
         too_slow = f"The config {choice.options[index].config} ran for over {limit_s(self._job):.3g} s."
         line = steps[-1].line if steps else 0
-        hook_buffers = set().union(*map(flow.touched, choice.after_tuning))
         routine = Routine(steps, memory, launcher=self).prepare()
-        Routine(choice.before_tuning, memory, hook_buffers).run()
-        with self._device.deadline(limit_s(self._job), lambda: Rejected(STAGE_TIMEOUT, too_slow, line)):
+        deadline = self._device.deadline(limit_s(self._job), lambda: Rejected(STAGE_TIMEOUT, too_slow, line))
+        with tuning_hooks(choice, memory), deadline:
             device_ms = self._device.time(routine, len(steps), routine.run)
-        Routine(choice.after_tuning, memory).run()
-        for step in choice.before_tuning:
-            for made in flow.created(step):
-                memory.storages.pop(made, None)
         self._spent_ms += device_ms
+        # Past the budget, each choice gets one run, so these alone are more than a call may take.
+        if self._spent_ms > 2 * CANDIDATE_BUDGET_MS + 3000 * limit_s(self._job):
+            raise Rejected(STAGE_TIMEOUT, "Its kernels together are far too slow.", line)
         return device_ms
 
 

@@ -564,6 +564,7 @@ class CompiledKernel(google.protobuf.message.Message):
     ERROR_FIELD_NUMBER: builtins.int
     SKIPPABLE_FIELD_NUMBER: builtins.int
     TIMED_OUT_FIELD_NUMBER: builtins.int
+    LOADED_PARAMETERS_FIELD_NUMBER: builtins.int
     name: builtins.str
     cubin: builtins.bytes
     num_warps: builtins.int
@@ -598,6 +599,10 @@ class CompiledKernel(google.protobuf.message.Message):
     def float_types(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """As torch spells them."""
 
+    @property
+    def loaded_parameters(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Indices of the parameters whose memory it may read."""
+
     def __init__(
         self,
         *,
@@ -617,8 +622,9 @@ class CompiledKernel(google.protobuf.message.Message):
         error: builtins.str = ...,
         skippable: builtins.bool = ...,
         timed_out: builtins.bool = ...,
+        loaded_parameters: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["computes", b"computes", "cooperative", b"cooperative", "cubin", b"cubin", "descriptors", b"descriptors", "error", b"error", "float_types", b"float_types", "name", b"name", "num_ctas", b"num_ctas", "num_warps", b"num_warps", "parameter_types", b"parameter_types", "reads_grid_size", b"reads_grid_size", "scratch_bytes", b"scratch_bytes", "shared_bytes", b"shared_bytes", "skippable", b"skippable", "stored_parameters", b"stored_parameters", "timed_out", b"timed_out"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["computes", b"computes", "cooperative", b"cooperative", "cubin", b"cubin", "descriptors", b"descriptors", "error", b"error", "float_types", b"float_types", "loaded_parameters", b"loaded_parameters", "name", b"name", "num_ctas", b"num_ctas", "num_warps", b"num_warps", "parameter_types", b"parameter_types", "reads_grid_size", b"reads_grid_size", "scratch_bytes", b"scratch_bytes", "shared_bytes", b"shared_bytes", "skippable", b"skippable", "stored_parameters", b"stored_parameters", "timed_out", b"timed_out"]) -> None: ...
 
 Global___CompiledKernel: typing_extensions.TypeAlias = CompiledKernel
 

@@ -7,14 +7,9 @@ from typing import Any
 
 from kernel_env.v1.plan_pb2 import CompiledKernel
 
-_STORES = {
-    "tt.store",
-    "tt.atomic_rmw",
-    "tt.atomic_cas",
-    "tt.descriptor_store",
-    "tt.descriptor_reduce",
-    "tt.descriptor_scatter",
-}
+_UPDATES = {"tt.atomic_rmw", "tt.atomic_cas", "tt.descriptor_reduce"}
+_STORES = {"tt.store", "tt.descriptor_store", "tt.descriptor_scatter"} | _UPDATES
+_LOADS = {"tt.load", "tt.descriptor_load", "tt.descriptor_gather"} | _UPDATES
 # After these, a pointer could be any pointer.
 _UNTRACEABLE = {"tt.int_to_ptr", "tt.ptr_to_int", "tt.call"}
 # Triton's front end writes no others, and lower dialects would hide stores and types.
@@ -50,16 +45,22 @@ def analyse(module: Any) -> CompiledKernel:
     types = " ".join({str(value.get_type()) for op in operations for value in _results(op)})
     types += " bf16" if any(op.get_name() == "tt.dot_scaled" for op in operations) else ""
     parameters = [entry.args(index) for index in range(entry.get_num_args())]
-    if names & _UNTRACEABLE or _MEMORY_ASM.search(assembly):
-        reached = {parameter.id() for parameter in parameters}
-    else:
-        reached = _store_targets(operations)
+    traceable = not (names & _UNTRACEABLE or _MEMORY_ASM.search(assembly))
+    sources = _address_sources(operations)
+
+    def parameters_behind(accesses: set[str]) -> list[int]:
+        reached = _reach(sources, [op.get_operand(0).id() for op in operations if op.get_name() in accesses])
+        return [
+            i for i, p in enumerate(parameters) if _is_address(p) and (p.id() in reached or not traceable)
+        ]
+
     return CompiledKernel(
         name=name,
         parameter_types=[
             "descriptor" if "tensordesc" in kind else kind for kind in module.get_function_signature(entry)
         ],
-        stored_parameters=[i for i, p in enumerate(parameters) if _is_address(p) and p.id() in reached],
+        stored_parameters=parameters_behind(_STORES),
+        loaded_parameters=parameters_behind(_LOADS),
         float_types=[dtype for dtype, mark in _FLOATS.items() if re.search(mark, types + assembly + symbols)],
         computes=bool(names & _ALSO_COMPUTING) or any(map(_COMPUTING.match, names)),
         reads_grid_size="tt.get_num_programs" in names,
@@ -82,14 +83,17 @@ def _is_address(value: Any) -> bool:
     return "!tt." in str(value.get_type())
 
 
-def _store_targets(operations: list[Any]) -> set[int]:
-    """The ids of all values from which the address of some store may come."""
+def _address_sources(operations: list[Any]) -> dict[int, list[int]]:
+    """For each value's id, the addresses that it may directly come from."""
     sources: dict[int, list[int]] = defaultdict(list)
     for targets, origins in _flows(operations):
         addresses = [origin.id() for origin in origins if _is_address(origin)]
         for target in targets:
             sources[target.id()] += addresses
-    pending = [op.get_operand(0).id() for op in operations if op.get_name() in _STORES]
+    return sources
+
+
+def _reach(sources: dict[int, list[int]], pending: list[int]) -> set[int]:
     reached: set[int] = set()
     while pending:
         if (value := pending.pop()) not in reached:

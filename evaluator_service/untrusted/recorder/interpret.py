@@ -15,6 +15,7 @@ from evaluator_service.runner.candidate import Candidate
 from evaluator_service.runner.device import Device
 from evaluator_service.runner.memory import Memory
 from evaluator_service.runner.reference import Reference
+from evaluator_service.runner.replay import Routine, tuning_hooks
 from evaluator_service.runner.trials import Draws
 from evaluator_service.untrusted.recorder.triton_hooks import PythonLaunch, launch_key
 from kernel_env.v1.plan_pb2 import Choice, Launch, View
@@ -27,6 +28,7 @@ __all__ = ["InterpreterError", "interpret"]
 class _InterpreterLauncher:
     def __init__(self, launches: dict[bytes, PythonLaunch]) -> None:
         self._launches = launches
+        self._tuned: set[int] = set()
 
     def prepare(self, launch: Launch, memory: Memory) -> Callable[[], None]:
         if (python := self._launches.get(launch_key(launch))) is None:
@@ -46,6 +48,13 @@ class _InterpreterLauncher:
         return run
 
     def choose(self, choice: Choice, memory: Memory) -> int:
+        """The first option, after one tuning run, which is enough to show what tuning does to a result."""
+        if len(choice.options) > 1 and choice.group not in self._tuned:
+            self._tuned.add(choice.group)
+            with tuning_hooks(choice, memory):
+                Routine(choice.options[0].steps, memory, launcher=self).run()
+            with tuning_hooks(choice, memory):
+                pass
         return 0
 
 

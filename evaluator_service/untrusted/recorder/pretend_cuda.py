@@ -34,6 +34,7 @@ class PretendCuda(TorchFunctionMode):
         if kwargs.get("device") is not None:
             kwargs["device"] = META
         kwargs.pop("pin_memory", None)
+        kwargs.pop("generator", None)
         if name in _FROM_VALUES:
             return self._from_values(name, fn, args, kwargs)
         if not (args and isinstance(args[0], torch.Tensor) and args[0].is_meta):
@@ -184,7 +185,7 @@ def patch_torch(gpu: Gpu) -> None:
         (torch.library, "triton_op", _plain_operator),
         (torch.library, "wrap_triton", _unchanged),
         (torch, "set_default_device", _returning(None)),
-        # The tape drops generators, so one on the CPU does as well.
+        # Generators are dropped, so one on the CPU does as well.
         (torch, "Generator", _CpuGenerator),
         # These two ask the driver, or read values back.
         (torch.nn.RNNBase, "flatten_parameters", _returning(None)),
