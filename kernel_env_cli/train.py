@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from kernel_env.errors import SetupError
 from kernel_env.service_options import ServiceOptions
 from kernel_env_cli.services import ENV_FLAGS, EnvAddress, with_service_flags
 
@@ -37,6 +36,7 @@ def train(
     env: EnvAddress = None,
 ) -> None:
     """Train a model on an environment with multi-turn GRPO."""
+    from kernel_env.errors import SetupError
     from kernel_env.logs import configure_logging
     from trainer.config import parse_yaml, read_config
 
