@@ -19,8 +19,8 @@ from kernel_env.v1.verdict_pb2 import Verdict
 DEFAULT_ADDRESS = wire.host_and_port(wire.LOOPBACK, wire.EVALUATOR_PORT)
 
 
-class EvaluatorClient:
-    """Blocks on each call. Threads may share one."""
+class _Client:
+    _open_channel: Any
 
     def __init__(
         self,
@@ -31,8 +31,14 @@ class EvaluatorClient:
     ) -> None:
         self.address = address
         self._timeout_s = timeout_s
-        self._channel = open_channel(address, credentials)
+        self._channel = self._open_channel(address, credentials)
         self._stub = EvaluatorServiceStub(self._channel)
+
+
+class EvaluatorClient(_Client):
+    """Blocks on each call. Threads may share one."""
+
+    _open_channel = staticmethod(open_channel)
 
     def evaluate(self, request: EvaluateRequest) -> Verdict:
         return self._call(self._stub.Evaluate, request).verdict
@@ -59,20 +65,10 @@ class EvaluatorClient:
             raise status_error(error, self.address) from None
 
 
-class AsyncEvaluatorClient:
+class AsyncEvaluatorClient(_Client):
     """An `Evaluator` at an address. Cancelling a call frees its work there."""
 
-    def __init__(
-        self,
-        address: str = DEFAULT_ADDRESS,
-        credentials: Credentials | None = None,
-        *,
-        timeout_s: float | None = None,
-    ) -> None:
-        self.address = address
-        self._timeout_s = timeout_s
-        self.channel = open_async_channel(address, credentials)
-        self._stub = EvaluatorServiceStub(self.channel)
+    _open_channel = staticmethod(open_async_channel)
 
     async def evaluate(self, request: EvaluateRequest) -> Verdict:
         return (await self._call(self._stub.Evaluate, request)).verdict
@@ -84,7 +80,7 @@ class AsyncEvaluatorClient:
         return await self._call(self._stub.GetCapabilities, GetCapabilitiesRequest())
 
     async def close(self) -> None:
-        await self.channel.close()
+        await self._channel.close()
 
     async def __aenter__(self) -> Self:
         return self

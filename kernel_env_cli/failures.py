@@ -17,7 +17,7 @@ _EXTRAS = {
     "train": ("torch", "numpy", "accelerate", "datasets", "peft", "transformers", "trl", "yaml"),
     "baseline": ("openai",),
     "ray": ("ray",),
-    "openenv": ("openenv",),
+    "openenv": ("openenv", "fastapi", "pydantic", "uvicorn"),
 }
 
 

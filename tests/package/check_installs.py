@@ -70,6 +70,9 @@ with local_services(ServiceOptions(evaluator="mock")) as services, EnvClient(ser
     [
         ("evaluate starter/softmax candidate.py", "evaluator"),
         ("demo", "evaluator"),
+        ("train --model any", "train"),
+        ("baseline --environment countdown --base-url http://127.0.0.1:1 --model any --out run", "baseline"),
+        ("openenv", "openenv"),
         ("serve --port 0 --evaluator-port 0 --ray 127.0.0.1:1", "ray"),
     ],
 )

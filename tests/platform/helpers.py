@@ -58,8 +58,8 @@ def has_ended(pid):
 class HeldEvaluator(MockEvaluator):
     """Holds each evaluation until the test lets it go."""
 
-    def __init__(self, concurrency=1):
-        super().__init__(concurrency=concurrency)
+    def __init__(self, concurrency=1, script=()):
+        super().__init__(script, concurrency)
         self.started = []
         self.cancelled = []
         self.permits = asyncio.Semaphore(0)

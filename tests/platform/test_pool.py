@@ -87,9 +87,8 @@ async def test_a_cancelled_call_is_cancelled_on_its_evaluator_and_sent_nowhere_e
 
 async def test_a_fault_is_tried_on_a_few_evaluators_and_a_broken_task_on_one():
     script = [Rule("poison", status="UNAVAILABLE"), Rule("broken", status="FAILED_PRECONDITION")]
-    evaluators = [HeldEvaluator() for _ in range(5)]
+    evaluators = [HeldEvaluator(script=script) for _ in range(5)]
     for evaluator in evaluators:
-        MockEvaluator.__init__(evaluator, script)
         evaluator.let_go()
     async with served(*evaluators) as addresses, EvaluatorPool(addresses) as pool:
         with fails_with(StatusCode.UNAVAILABLE):
