@@ -24,8 +24,7 @@ _EXTRAS = {
 def describe(error: BaseException) -> str:
     from kernel_env.errors import SetupError, StatusError
 
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = _first(error)
     if isinstance(error, ModuleNotFoundError):
         module = (error.name or "").partition(".")[0]
         if extras := [f"'.[{extra}]'" for extra, modules in _EXTRAS.items() if module in modules]:
@@ -40,6 +39,10 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {text} (set {TRACEBACK_VARIABLE}=1 for the traceback)"
 
 
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 class OneLineErrors(TyperGroup):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -47,5 +50,7 @@ class OneLineErrors(TyperGroup):
         except Exception as error:
             if os.environ.get(TRACEBACK_VARIABLE):
                 raise
-            print(f"error: {describe(error)}", file=sys.stderr)
+            # A reader such as `head` that has had enough needs no message.
+            if not isinstance(_first(error), BrokenPipeError):
+                print(f"error: {describe(error)}", file=sys.stderr)
             sys.exit(EXIT_ERROR)
