@@ -116,6 +116,8 @@ def test_the_prompt_has_the_source_an_example_the_shapes_and_the_gpu(start):
         "3350 GB/s",
     ):
         assert words in prompt
+    for rule in ("no `torch.compile`", "training mode", "out of bounds", "`.item()`", "`reset_to_zero`"):
+        assert rule in prompt
     assert "interpreter" not in prompt
     assert precheck(read_code(prompt)) is None
 
