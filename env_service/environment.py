@@ -76,6 +76,9 @@ class Environment(ABC, Generic[StateT, ActionT]):
 
     name: ClassVar[str]
     default_max_turns: ClassVar[int]
+    # The default gamma of a return. Below 1, early small rewards can outweigh a late large one.
+    # None leaves it to the trainer, and suits an environment in which each turn is a whole attempt.
+    discount: ClassVar[float | None] = 1.0
     needs_evaluator: ClassVar[bool] = False
     # Stored, so later releases must be able to read it. Clients see only what `show_state` gives.
     state_type: type[StateT]

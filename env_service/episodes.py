@@ -146,7 +146,7 @@ class Episodes:
         outcome: Outcome,
         digest: bytes,
     ) -> Observation:
-        observation = _observation(episode_id, turn, outcome)
+        observation = _observation(episode_id, turn, outcome, environment.discount)
         episode = Episode(
             id=episode_id,
             environment=environment.name,
@@ -212,7 +212,7 @@ def _read_action(environment: Environment, action: Action) -> Message:
     raise StatusError(StatusCode.INVALID_ARGUMENT, message)
 
 
-def _observation(episode_id: str, turn: Turn, outcome: Outcome) -> Observation:
+def _observation(episode_id: str, turn: Turn, outcome: Outcome, discount: float | None) -> Observation:
     observation = Observation(
         episode_id=episode_id,
         task_id=turn.task_id,
@@ -221,6 +221,7 @@ def _observation(episode_id: str, turn: Turn, outcome: Outcome) -> Observation:
         done=outcome.done or turn.number >= turn.max_turns,
         text=outcome.text,
         correct=outcome.correct,
+        discount=discount,
     )
     for name, score in outcome.scores.items():
         if not math.isfinite(score):

@@ -24,6 +24,8 @@ def find_environment(name: str) -> type[Environment]:
     for needed in ("name", "default_max_turns", "state_type"):
         if not hasattr(found, needed):
             raise ValueError(f"{name!r} does not set `{needed}`")
+    if found.discount is not None and not 0 <= found.discount <= 1:
+        raise ValueError(f"{name!r} has the discount {found.discount}, which must be from 0 to 1, or None")
     return found
 
 

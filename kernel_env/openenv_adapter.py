@@ -56,6 +56,7 @@ class TextObservation(Observation):
 class EpisodeState(State):
     task_id: str = ""
     correct: bool = False
+    discount: float | None = Field(default=None, description="The gamma that the environment states.")
     reward_parts: dict[str, float] = Field(default_factory=dict, description="Of the last turn.")
     detail: dict[str, object] = Field(default_factory=dict, description="The last typed observation.")
 
@@ -95,6 +96,7 @@ class Adapter(Environment):
             step_count=last.turn,
             task_id=last.task_id,
             correct=last.correct,
+            discount=last.discount if last.HasField("discount") else None,
             reward_parts={part.name: part.score for part in last.reward_parts},
             detail=MessageToDict(getattr(last, str(field)), preserving_proto_field_name=True)
             if typed

@@ -146,6 +146,8 @@ def _episode_from_json(record: object) -> Episode:
     if (version := record.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise ValueError(f"format version {version!r} needs a newer kernel-env")
     values = _checked_fields(record, _EPISODE_TYPES)
+    if not 0 <= (values.get("discount") or 0) <= 1:
+        raise ValueError("`discount` must be from 0 to 1")
     values["turns"] = tuple(map(_turn_from_json, values["turns"]))
     return Episode(**values)
 

@@ -65,6 +65,8 @@ class Episode:
     task_id: str = ""
     prompt: str = ""
     turns: tuple[Turn, ...] = ()
+    # The gamma that the environment stated, if any.
+    discount: float | None = None
     # The training step that played it.
     step: int | None = None
     # Its place in a baseline run, from 0.
@@ -84,6 +86,7 @@ class Episode:
             environment=environment,
             task_id=observation.task_id,
             prompt=observation.text,
+            discount=observation.discount if observation.HasField("discount") else None,
             step=step,
             index=index,
         )
@@ -113,6 +116,14 @@ class Episode:
     @property
     def rewards(self) -> list[float]:
         return [turn.reward for turn in self.turns]
+
+    def gamma(self, chosen: float | None = None, fallback: float = DEFAULT_GAMMA) -> float:
+        """The user's choice, else the environment's, else `fallback`."""
+        return next(gamma for gamma in (chosen, self.discount, fallback) if gamma is not None)
+
+    @property
+    def discounted_return(self) -> float:
+        return episode_return(self.rewards, gamma=self.gamma())
 
     @property
     def correct(self) -> bool:

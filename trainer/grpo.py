@@ -11,9 +11,9 @@ from transformers import TrainerCallback
 
 from trainer import guards, trl_api
 from trainer.contexts import FEEDBACK
-from trainer.credit import DEFAULT_GAMMAS, TURN_ADVANTAGES, CreditKind
+from trainer.credit import TURN_CREDITS, CreditKind
 from trainer.ranks import from_all_ranks
-from trainer.rewards import return_reward
+from trainer.rewards import credit_reward
 from trainer.rollout_func import RolloutFunc, in_groups
 from trainer.rollouts import BatchPlayer, Rollout
 from trainer.run_folder import checkpoints
@@ -32,9 +32,9 @@ class EpisodeTrainer(trl_api.TokenAdvantageTrainer):
         gamma: float | None = None,
         **arguments: Any,
     ) -> None:
-        self._gamma = DEFAULT_GAMMAS[credit] if gamma is None else gamma
-        self._turn_advantages = TURN_ADVANTAGES.get(credit)
-        self._reward = return_reward("best" if credit == "best" else "discounted", self._gamma)
+        self._gamma = gamma
+        self._turn_credit = TURN_CREDITS.get(credit)
+        self._reward = credit_reward(credit, gamma)
         with warnings.catch_warnings():
             # TRL warns that the API may change, and its version is pinned.
             warnings.filterwarnings("ignore", "You are using `rollout_func`")
@@ -71,11 +71,11 @@ class EpisodeTrainer(trl_api.TokenAdvantageTrainer):
             # A group can span ranks.
             return in_groups(from_all_ranks(values), size)
 
-        if self._turn_advantages is None:
+        if self._turn_credit is None:
             guards.check_advantages(groups(self._reward(rollouts)), groups(from_trl))
             return [[value] * len(r.episode.turns) for r, value in zip(rollouts, from_trl, strict=True)]
-        rewards = groups([[] if r.episode.error else r.episode.rewards for r in rollouts])
-        everyones = [row for group in rewards for row in self._turn_advantages(group, self._gamma)]
+        returns = groups([self._turn_credit.returns(rollout.episode, self._gamma) for rollout in rollouts])
+        everyones = [row for group in returns for row in self._turn_credit.advantages(group)]
         start = self.accelerator.process_index * len(rollouts)
         return everyones[start : start + len(rollouts)]
 

@@ -3,7 +3,6 @@
 import random
 import uuid
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from trainer import guards, trl_api
 from trainer.chat import ChatFormat
 from trainer.contexts import FEEDBACK, ContextKind, empty_sample
 from trainer.episode_log import EpisodeWriter, rollouts_path
-from trainer.episodes import Episode, Turn
+from trainer.episodes import Episode
 from trainer.models import context_window
 from trainer.ranks import from_all_ranks
 from trainer.rollouts import BatchPlayer, PlayOptions, Rollout, Task
@@ -112,7 +111,7 @@ class RolloutFunc:
             for rollout in rollouts:
                 writer.write(rollout.episode)
 
-        episodes = from_all_ranks([_figures_of(rollout.episode) for rollout in rollouts])
+        episodes = from_all_ranks([rollout.episode.without_text() for rollout in rollouts])
         retried = from_all_ranks([bool(rollout.fault and rollout.fault.retryable) for rollout in rollouts])
         self._faults.check([episode.error for episode in episodes], outage=all(retried))
         name = self.player.options.environment
@@ -121,7 +120,7 @@ class RolloutFunc:
             trainer, summarize(episodes).metrics(name) | {f"{name}/out_of_context_pct": cut_short}
         )
         if training:
-            totals = [None if episode.error else sum(episode.rewards) for episode in episodes]
+            totals = [None if episode.error else episode.discounted_return for episode in episodes]
             self._signal.check(in_groups(totals, trainer.num_generations))
 
 
@@ -144,12 +143,3 @@ def as_task(prompt: object) -> Task:
 
 def in_groups(values: Sequence[Any], size: int) -> list[Sequence[Any]]:
     return [values[start : start + size] for start in range(0, len(values), size)]
-
-
-def _figures_of(episode: Episode) -> Episode:
-    """Without its text, which the other ranks don't need."""
-    turns = tuple(
-        Turn(reward=t.reward, correct=t.correct, truncated=t.truncated, stage=t.stage, speedup=t.speedup)
-        for t in episode.turns
-    )
-    return replace(episode, prompt="", turns=turns)

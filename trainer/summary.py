@@ -33,6 +33,8 @@ class Summary:
     median_speedup: float | None
     # Of each episode's summed rewards.
     mean_reward: float | None
+    # The same, discounted as training does by default.
+    mean_return: float | None
     mean_turns: float | None
     stage_hist_furthest: dict[str, int]
     # From a threshold, such as "1.5", to a share from 0 to 1.
@@ -68,6 +70,7 @@ def summarize(episodes: Iterable[Episode]) -> Summary:
         truncated_pct=_percent([any(turn.truncated for turn in e.turns) for e in scored]),
         median_speedup=median(speedups) if speedups else None,
         mean_reward=fmean(sum(episode.rewards) for episode in scored) if scored else None,
+        mean_return=fmean(episode.discounted_return for episode in scored) if scored else None,
         mean_turns=fmean(len(episode.turns) for episode in scored) if scored else None,
         stage_hist_furthest={stage: reached[stage] for stage in reversed(STAGE_RANK) if stage in reached},
         fast_p={f"{p:g}": share for p, share in zip(FAST_P_THRESHOLDS, shares, strict=False)},

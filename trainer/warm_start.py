@@ -27,7 +27,7 @@ def best_episodes(episodes: Iterable[Episode], per_task: int) -> list[Episode]:
         cut = replace(episode, turns=episode.turns[: max(correct, key=episode.rewards.__getitem__) + 1])
         rivals = kept[episode.environment, episode.task_id]
         if all(_replies(cut) != _replies(rival) for rival in rivals):
-            rivals[:] = heapq.nlargest(per_task, [*rivals, cut], key=lambda e: (e.rewards[-1], -len(e.turns)))
+            rivals[:] = heapq.nlargest(per_task, [*rivals, cut], key=_merit)
     return [episode for rivals in kept.values() for episode in rivals]
 
 
@@ -79,6 +79,11 @@ def _examples(
         if set(labels) != {_IGNORED}:
             ids = sample.prompt_ids + sample.completion_ids
             yield {"input_ids": ids, "labels": [_IGNORED] * len(sample.prompt_ids) + labels}
+
+
+def _merit(episode: Episode) -> tuple[float, int]:
+    """With no stated discount each turn is a whole attempt, so only the best one counts."""
+    return episode.rewards[-1] if episode.discount is None else episode.discounted_return, -len(episode.turns)
 
 
 def _as_sampled(turn: Turn) -> str:

@@ -38,6 +38,7 @@ log = structlog.get_logger()
 class KernelEnvironment(Environment[KernelState, KernelAction]):
     name = "kernel"
     default_max_turns = 4
+    discount = None
     needs_evaluator = True
     state_type = KernelState
     action_type = KernelAction

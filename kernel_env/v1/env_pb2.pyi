@@ -278,6 +278,7 @@ class Observation(google.protobuf.message.Message):
     REWARD_FIELD_NUMBER: builtins.int
     REWARD_PARTS_FIELD_NUMBER: builtins.int
     CORRECT_FIELD_NUMBER: builtins.int
+    DISCOUNT_FIELD_NUMBER: builtins.int
     CUSTOM_FIELD_NUMBER: builtins.int
     KERNEL_FIELD_NUMBER: builtins.int
     SQL_FIELD_NUMBER: builtins.int
@@ -294,6 +295,10 @@ class Observation(google.protobuf.message.Message):
     """The sum of `reward_parts`."""
     correct: builtins.bool
     """This turn solved the task."""
+    discount: builtins.float
+    """The gamma under which the episode's rewards rank episodes as the environment means them to:
+    1 where they add up. Unset where each turn is a whole attempt, which leaves it to the trainer.
+    """
     @property
     def reward_parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___RewardPart]: ...
     @property
@@ -318,13 +323,17 @@ class Observation(google.protobuf.message.Message):
         reward: builtins.float = ...,
         reward_parts: collections.abc.Iterable[Global___RewardPart] | None = ...,
         correct: builtins.bool = ...,
+        discount: builtins.float | None = ...,
         custom: google.protobuf.any_pb2.Any | None = ...,
         kernel: kernel_env.v1.kernel_pb2.KernelObservation | None = ...,
         sql: kernel_env.v1.sql_pb2.SqlObservation | None = ...,
         countdown: kernel_env.v1.countdown_pb2.CountdownObservation | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["countdown", b"countdown", "custom", b"custom", "detail", b"detail", "kernel", b"kernel", "sql", b"sql"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["correct", b"correct", "countdown", b"countdown", "custom", b"custom", "detail", b"detail", "done", b"done", "episode_id", b"episode_id", "kernel", b"kernel", "max_turns", b"max_turns", "reward", b"reward", "reward_parts", b"reward_parts", "sql", b"sql", "task_id", b"task_id", "text", b"text", "turn", b"turn"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_discount", b"_discount", "countdown", b"countdown", "custom", b"custom", "detail", b"detail", "discount", b"discount", "kernel", b"kernel", "sql", b"sql"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_discount", b"_discount", "correct", b"correct", "countdown", b"countdown", "custom", b"custom", "detail", b"detail", "discount", b"discount", "done", b"done", "episode_id", b"episode_id", "kernel", b"kernel", "max_turns", b"max_turns", "reward", b"reward", "reward_parts", b"reward_parts", "sql", b"sql", "task_id", b"task_id", "text", b"text", "turn", b"turn"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_discount", b"_discount"]) -> typing.Literal["discount"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["custom", "kernel", "sql", "countdown"] | None: ...
 
 Global___Observation: typing_extensions.TypeAlias = Observation

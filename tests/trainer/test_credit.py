@@ -22,16 +22,17 @@ def standardised(rows, among):
     return [[(value - fmean(among)) / (stdev(among) + 1e-4) for value in row] for row in rows]
 
 
-def advantages_by_formula(credit, group):
+def advantages_by_formula(credit, group, environment):
+    default_gamma, kevins_gamma = {"kernel": (0.5, 0.4), "sql": (1, 1)}[environment]
     if credit == "future":
-        returns = [to_go(rewards, 0.4) for rewards in group]
+        returns = [to_go(rewards, kevins_gamma) for rewards in group]
         return standardised(returns, [value for row in returns for value in row])
     if credit == "leave-one-out":
         returns = [to_go(rewards, 1) for rewards in group]
         peers = [[row[turn] for row in returns if len(row) > turn] for turn in range(max(map(len, group)))]
         scales = [len(p) / (len(p) - 1) if len(p) > 1 else 0 for p in peers]
         return [[scales[t] * (value - fmean(peers[t])) for t, value in enumerate(row)] for row in returns]
-    returns = [max(rewards) if credit == "best" else to_go(rewards, 0.5)[0] for rewards in group]
+    returns = [max(rewards) if credit == "best" else to_go(rewards, default_gamma)[0] for rewards in group]
     return standardised([[value] * len(row) for value, row in zip(returns, group, strict=True)], returns)
 
 
@@ -41,7 +42,7 @@ def assert_step_follows_the_formula(config, tiny):
     episodes, objective, tokens = list(read_run(config.out)), 0, 0
     for start in range(0, len(episodes), config.group_size):
         group = [episode for episode in episodes[start : start + config.group_size] if not episode.error]
-        advantages = advantages_by_formula(config.credit, [episode.rewards for episode in group])
+        advantages = advantages_by_formula(config.credit, [e.rewards for e in group], config.environment)
         for episode, by_turn in zip(group, advantages, strict=True):
             for index, (turn, advantage) in enumerate(zip(episode.turns, by_turn, strict=True)):
                 prompt = chat.prompt_ids(episode.messages()[: 2 * index + 1])
@@ -66,6 +67,12 @@ def assert_step_follows_the_formula(config, tiny):
 def test_the_gradient_follows_the_formula(configure, tiny, credit, context):
     config = configure(credit=credit, context=context, learning_rate=1.0, batch_size=2, trl=PLAIN_SGD)
     assert_step_follows_the_formula(config, tiny)
+
+
+@pytest.mark.parametrize("credit", ["discounted", "future"])
+def test_the_gradient_follows_the_discount_that_the_environment_states(configure, tiny, credit):
+    settings = {"environment": "sql", "task_ids": (), "credit": credit, "learning_rate": 1.0}
+    assert_step_follows_the_formula(configure(("query", "answer"), PLAIN_SGD, **settings), tiny)
 
 
 def test_the_gradient_leaves_out_episodes_with_a_fault(configure, tiny):
@@ -104,10 +111,10 @@ def test_two_processes_give_the_formulas_gradient_for_a_group_that_spans_them(co
 
 
 def test_leave_one_out_compares_only_the_rollouts_that_played_the_turn():
-    assert leave_one_out_advantages([[0, 1, 1], [1, 0], [0], []], 1.0) == [[1.5, 2, 0], [0, -2], [-1.5], []]
+    assert leave_one_out_advantages([[2, 2, 1], [1, 0], [0], []]) == [[1.5, 2, 0], [0, -2], [-1.5], []]
 
 
 @pytest.mark.parametrize("advantages", [future_advantages, leave_one_out_advantages])
 def test_equal_rewards_and_a_lone_rollout_give_no_advantage(advantages):
-    assert advantages([[0.1]] * 3, 0.4) == [[0]] * 3
-    assert advantages([[2.3], []], 0.4) == [[0], []]
+    assert advantages([[0.1]] * 3) == [[0]] * 3
+    assert advantages([[2.3], []]) == [[0], []]

@@ -24,9 +24,10 @@ class Figure:
 def figures(summaries: Sequence[Summary]) -> list[Figure]:
     """Those that at least one run measured."""
     measured = []
+    undiscounted = all(summary.mean_return == summary.mean_reward for summary in summaries)
     for key, label, meaning, unit, direction in _FIGURES:
         values = [_value(summary, key) for summary in summaries]
-        if any(value is not None for value in values):
+        if any(value is not None for value in values) and not (key == "mean_return" and undiscounted):
             measured.append(_figure(label, meaning, values, unit, direction))
     return measured
 
@@ -53,6 +54,7 @@ _FIGURES = (
     ("median_speedup", "Median speedup", "of each correct episode's best", "x", 1),
     ("fast_1", "fast_1", "correct and faster than the baseline", "%", 1),
     ("mean_reward", "Mean reward", "summed over an episode", "", 1),
+    ("mean_return", "Mean return", "discounted as in training", "", 1),
     ("mean_turns", "Mean turns", "played in an episode", "", 0),
     ("truncated_pct", "Cut off", "episodes that hit the token limit", "%", -1),
 )
