@@ -2,7 +2,7 @@
 
 import traceback
 
-from triton.compiler.errors import CompilationError
+from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 
 from evaluator_service.rejection import Rejected
 from evaluator_service.untrusted.recorder.tape import SOURCE_NAME
@@ -35,14 +35,13 @@ def _innermost(error: BaseException, source: str) -> tuple[str, int]:
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, CompilationError):
-            message = cause.error_message or message
+            failed_assertion = isinstance(cause, CompileTimeAssertionFailure)
+            message = cause.error_message or ("tl.static_assert failed" if failed_assertion else message)
             line = _line_in_source(cause, source) or line
         else:
             message = f"{type(cause).__name__}: {cause}"
         cause = cause.__cause__
-    if not message:
-        message = "tl.static_assert failed" if "Assertion" in type(error).__name__ else "Triton refused this."
-    return message, line
+    return message or "Triton refused this.", line
 
 
 def _line_in_source(error: CompilationError, source: str) -> int:

@@ -1,0 +1,118 @@
+"""What the compiler reads from a kernel's IR, and how seldom it runs."""
+
+import asyncio
+
+import pytest
+
+from evaluator_service.cache import DiskCache
+from evaluator_service.compilation import Compilers
+from evaluator_service.rejection import Rejected
+from evaluator_service.target import DEFAULT_TARGET
+from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, STAGE_COMPILED, Timings
+from tests.evaluator.support import DOUBLE, candidate, line_of
+
+HELPER = """
+@triton.jit
+def put(pointer, value, n):
+    if n > 9:
+        return
+    tl.store(pointer, value)
+"""
+# The parameters that each may store to.
+STORES = {
+    "tl.store(b + tl.arange(0, 8), tl.load(a + tl.arange(0, 8)) + tl.load(c))": "b",
+    "tl.atomic_add(c, tl.load(a))": "c",
+    "tl.store(c + tl.load(b).to(tl.int32), 1.0)": "c",
+    "tl.store(b.to(tl.pointer_type(tl.int32)), 1)": "b",
+    "for _ in range(n):\n    tl.store(b, tl.load(a))\n    a += 1\n    b += 1": "b",
+    "for _ in range(n):\n    tl.store(b, tl.load(a))\n    b, c = c, b": "bc",
+    "while n > 0:\n    tl.store(c, tl.load(a))\n    c += 1\n    n -= 1": "c",
+    "p = b\nif n > 9:\n    p = c + tl.load(a).to(tl.int32)\ntl.store(p, tl.load(a))": "bc",
+    "tl.store(tl.where(n > 9, a, c), 1.0)": "ac",
+    "if tl.load(a) > 0:\n    return\ntl.store(b, 1.0)": "b",
+    "put(c, tl.load(a), n)": "c",
+    "blocks = tl.make_block_ptr(b, [n], [1], [0], [8], [0])\n"
+    "for _ in range(n):\n"
+    "    tl.store(blocks, tl.load(a + tl.arange(0, 8)))\n"
+    "    blocks = tl.advance(blocks, [8])": "b",
+    "source = tl.make_tensor_descriptor(a, [8, 32], [32, 1], [8, 32])\n"
+    "tl.make_tensor_descriptor(c, [8, 32], [32, 1], [8, 32]).store([0, 0], source.load([0, 0]))": "c",
+    "tl.store(tl.load(a).to(tl.int64).to(tl.pointer_type(tl.float32)), 1.0)": "abc",
+    "tl.inline_asm_elementwise('st.global.b32 [$1], $0;', '=r,l', [b], tl.int32, False, 1)": "abc",
+    "tl.load(a)": "",
+}
+ARITHMETIC = {
+    "tl.load(a)": (False, ["float32"]),
+    "tl.load(a) + 1": (True, ["float32"]),
+    "tl.max(tl.load(a + tl.arange(0, 8)))": (True, ["float32"]),
+    "tl.load(a).to(tl.bfloat16).to(tl.float32)": (False, ["float32", "bfloat16"]),
+    "tl.load(a).to(tl.float16) * tl.num_programs(0)": (True, ["float32", "float16"]),
+}
+
+
+@pytest.fixture(scope="module")
+def compiled(service):
+    bodies = [*STORES, *(f"tl.store(b, {value})" for value in ARITHMETIC)]
+    top, forward = HELPER, ""
+    for index, body in enumerate(bodies):
+        top += f"\n@triton.jit\ndef kernel{index}(a, b, c, n):\n    " + body.replace("\n", "\n    ") + "\n"
+        forward += f"kernel{index}[(1,)](x, x, x, 5)\n"
+    kernels = service.compile(service.plan(candidate(forward + "return x", top=top)))
+    return dict(zip(bodies, kernels, strict=True))
+
+
+@pytest.mark.parametrize(("body", "parameters"), STORES.items())
+def test_a_store_is_traced_to_its_parameters(compiled, body, parameters):
+    assert "".join("abc"[index] for index in compiled[body].stored_parameters) == parameters
+
+
+@pytest.mark.parametrize("value", ARITHMETIC)
+def test_arithmetic_and_float_types_are_found(compiled, value):
+    kernel = compiled[f"tl.store(b, {value})"]
+    assert (kernel.computes, kernel.float_types) == ARITHMETIC[value]
+    assert kernel.reads_grid_size == ("num_programs" in value)
+    assert kernel.parameter_types == ["*f32", "*f32", "*f32", "i32"]
+    assert kernel.cubin.startswith(b"\x7fELF")
+
+
+def test_a_config_that_cannot_run_is_dropped_and_the_last_one_is_an_error(service):
+    def with_warps(*counts):
+        configs = f"[triton.Config({{'BLOCK': 256}}, num_warps=count) for count in {counts}]"
+        forward = "y = torch.empty_like(x)\ndouble[(1,)](x, y, 256)\nreturn y"
+        return candidate(forward, top=f"@triton.autotune({configs}, [])\n{DOUBLE}")
+
+    service.compile(plan := service.plan(with_warps(64, 4)))
+    for call in (plan.first, plan.steady):
+        (option,) = call.steps[-1].choice.options
+        assert "num_warps=4" in option.config
+    with pytest.raises(Rejected, match="No autotune config can run") as caught:
+        service.compile(service.plan(code := with_warps(64)))
+    assert (caught.value.stage, caught.value.line) == (STAGE_COMPILE, line_of(code, "double["))
+
+
+def test_a_kernel_seen_before_is_not_compiled_again_whatever_its_comments_and_place(service):
+    def counts(top):
+        verdict = service.evaluate(candidate(top=top), compile_only=True)
+        assert verdict.stage == STAGE_COMPILED
+        return verdict.timings.compilations, verdict.timings.cache_hits
+
+    kernel = DOUBLE.replace("* 2", "* 2.125")
+    assert counts(kernel) == (1, 0)
+    assert counts(kernel) == (0, 1)
+    assert counts("\n\n# Moved.\n" + kernel.replace("    values", "\n    # Load.\n    values")) == (0, 1)
+    assert counts(kernel.replace("offsets", "places")) == (0, 1)
+    assert counts(kernel.replace("2.125", "2.25")) == (1, 0)
+
+
+def test_requests_for_one_kernel_share_a_compilation_which_outlasts_a_restart(service, tmp_path):
+    plan, timings = service.plan(candidate()), Timings()
+
+    async def thrice(server):
+        compilers = Compilers(server, 2, DEFAULT_TARGET, cache := DiskCache(tmp_path))
+        results = await asyncio.gather(*(compilers.compile(plan, timings) for _ in range(3)))
+        cache.close()
+        return results
+
+    before = service.run(thrice(service.compilers._server))
+    assert (timings.compilations, timings.cache_hits) == (1, 2)
+    assert service.run(thrice(None)) == before
