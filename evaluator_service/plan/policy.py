@@ -7,7 +7,7 @@ from evaluator_service.plan import steps as flow
 from evaluator_service.plan.dtypes import FLOAT_BYTES
 from evaluator_service.plan.operators import Role, base_name, role_of
 from evaluator_service.rejection import Rejected
-from kernel_env.v1.plan_pb2 import Operator, Plan, PlanStep
+from kernel_env.v1.plan_pb2 import Operator, Plan, PlanStep, View
 from kernel_env.v1.verdict_pb2 import POLICY_ANY, POLICY_LIBRARY, STAGE_FORMAT, Policy
 
 _MATMULS = {"scaled_dot_product_attention": 2}
@@ -114,11 +114,15 @@ def _torch_work(plan: Plan, kernels: flow.Kernels | None) -> Iterator[tuple[Plan
 def _reads(operator: Operator, buffers: set[int]) -> bool:
     name = base_name(operator)
     takes_only_a_shape = name.endswith("_like") or name.startswith("new_")
-    return not takes_only_a_shape and any(view.buffer in buffers for view in flow.operands(operator))
+    operands = _later_operands(operator) if takes_only_a_shape else flow.operands(operator)
+    return any(view.buffer in buffers for view in operands)
+
+
+def _later_operands(operator: Operator) -> Iterator[View]:
+    return flow.tensors_in([*operator.args[1:], *operator.kwargs.values()])
 
 
 def _only_moves(operator: Operator, tainted: set[int]) -> bool:
     if role_of(operator) is Role.SELECTION:
-        indices = flow.tensors_in([*operator.args[1:], *operator.kwargs.values()])
-        return not any(view.buffer in tainted for view in indices)
+        return not any(view.buffer in tainted for view in _later_operands(operator))
     return role_of(operator) is Role.MOVEMENT

@@ -1,7 +1,7 @@
 """Checks that a plan is well formed and bounded, so that the runner can trust it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.dtypes import ELEMENT_BYTES, MEMORY_FORMATS
@@ -12,7 +12,11 @@ from kernel_env.v1.verdict_pb2 import STAGE_FORMAT, STAGE_RUNTIME
 
 MAX_PLAN_BYTES = 32 << 20
 MAX_STEPS = 100_000
+# Arguments, tensors and buffer numbers in all. Each takes two bytes to send and microseconds to read.
+MAX_ITEMS = 1_000_000
 MAX_KERNELS = 512
+# Configs that a runner may have to time, over all autotuned kernels and keys.
+MAX_CONFIGS = 8192
 MAX_WEIGHTS = 8192
 MAX_OUTPUTS = 64
 MAX_RANK = 16
@@ -20,6 +24,8 @@ MAX_NESTING = 8
 MAX_NAME_CHARS = 200
 MAX_BUFFER_BYTES = 1 << 40
 MAX_GRID = (2**31 - 1, 65535, 65535)
+_TOO_MANY_STEPS = f"it has over {MAX_STEPS:,} operators and launches"
+_TOO_MANY_ITEMS = f"its operators and launches have over {MAX_ITEMS:,} arguments in all"
 
 
 def require(condition: object, problem: str) -> None:
@@ -63,9 +69,9 @@ def _argument_kind(parameter_type: str) -> str:
 
 def _check_inputs(plan: Plan, task: Plan) -> None:
     def layout(owner: Plan, views: Sequence[View]) -> list[object]:
-        order = [view.buffer for view in views]
+        order = {view.buffer: place for place, view in enumerate(views)}
         return [
-            (order.index(v.buffer), owner.buffers[v.buffer].size_bytes, v.dtype, v.offset, v.shape, v.strides)
+            (order[v.buffer], owner.buffers[v.buffer].size_bytes, v.dtype, v.offset, v.shape, v.strides)
             for v in views
         ]
 
@@ -78,15 +84,15 @@ class _Checker:
     """Walks a plan in order, and knows which buffers exist so far."""
 
     def __init__(self, plan: Plan) -> None:
+        require(len(plan.buffers) <= 4 * MAX_STEPS, "it has too many buffers")
         self._plan = plan
-        self._step_count = 0
+        self._step_count = self._item_count = self._config_count = 0
         self._group_sizes: dict[int, int] = {}
         self._ever_made = {index for index, buffer in enumerate(plan.buffers) if buffer.HasField("data")}
         self._alive = set(self._ever_made)
 
     def check_module(self) -> None:
         plan = self._plan
-        require(len(plan.buffers) <= 4 * MAX_STEPS, "it has too many buffers")
         require(len(plan.kernels) <= MAX_KERNELS, f"it needs over {MAX_KERNELS} compilations")
         require(len(plan.weights) <= MAX_WEIGHTS, f"it has over {MAX_WEIGHTS} weights")
         for buffer in plan.buffers:
@@ -100,6 +106,7 @@ class _Checker:
             require(len(weight.name) <= MAX_NAME_CHARS, "a weight's name is too long")
             self._check_views([weight.view])
         for call in (plan.first, plan.steady):
+            self._count(items=len(call.inputs))
             for index in {view.buffer for view in call.inputs}:
                 self._make(index)
             self._check_views(call.inputs)
@@ -109,10 +116,9 @@ class _Checker:
             1 <= len(plan.steady.outputs) <= MAX_OUTPUTS, f"forward must return 1 to {MAX_OUTPUTS} tensors"
         )
 
-    def check_steps(self, steps: Iterable[PlanStep], inside_choice: bool = False) -> None:
+    def check_steps(self, steps: Sequence[PlanStep], inside_choice: bool = False) -> None:
+        self._count(steps=len(steps))
         for step in steps:
-            self._step_count += 1
-            require(self._step_count <= MAX_STEPS, f"it has over {MAX_STEPS:,} operators and launches")
             match step.WhichOneof("kind"):
                 case "allocate":
                     self._make(step.allocate)
@@ -125,7 +131,8 @@ class _Checker:
                 case _:
                     require(False, "a step is empty, or autotuning is nested")
 
-    def check_values(self, values: Iterable[Value], depth: int = 0) -> None:
+    def check_values(self, values: Collection[Value], depth: int = 0) -> None:
+        self._count(items=len(values))
         for value in values:
             require(depth <= MAX_NESTING, "an argument is nested too deeply")
             match value.WhichOneof("kind"):
@@ -137,7 +144,15 @@ class _Checker:
                     require(value.memory_format in MEMORY_FORMATS, "it names an unknown memory format")
                 case "dict":
                     require(len(value.dict.items) % 2 == 0, "a dict has a key without a value")
-            self.check_values(flow.items_of(value), depth + 1)
+            if items := flow.items_of(value):
+                self.check_values(items, depth + 1)
+
+    def _count(self, steps: int = 0, items: int = 0) -> None:
+        """Called before a list is read, so that a long one is refused at once."""
+        self._step_count += steps
+        self._item_count += items
+        require(self._step_count <= MAX_STEPS, _TOO_MANY_STEPS)
+        require(self._item_count <= MAX_ITEMS, _TOO_MANY_ITEMS)
 
     def _make(self, index: int) -> None:
         require(index < len(self._plan.buffers), "it names an unknown buffer")
@@ -145,7 +160,8 @@ class _Checker:
         self._ever_made.add(index)
         self._alive.add(index)
 
-    def _check_views(self, views: Iterable[View]) -> None:
+    def _check_views(self, views: Sequence[View]) -> None:
+        self._count(items=len(views))
         for view in views:
             require(view.buffer in self._alive, "a tensor is used that no recorded step made")
             require(view.dtype in ELEMENT_BYTES, f"the dtype {view.dtype[:40]!r} is not supported")
@@ -164,6 +180,7 @@ class _Checker:
             raise Rejected(STAGE_FORMAT, f"The operator torch.{operator.name[:80]} is not allowed.", line)
         overload = operator.overload
         require(overload.isidentifier() and not overload.startswith("_"), "an overload has a bad name")
+        self._count(items=len(operator.created) + len(operator.changed))
         self.check_values(operator.args)
         self.check_values(operator.kwargs.values())
         given = {view.buffer for view in flow.operands(operator)}
@@ -180,12 +197,20 @@ class _Checker:
         if any(size > limit for size, limit in zip(launch.grid, MAX_GRID, strict=True)):
             message = f"The grid {tuple(launch.grid)} is over CUDA's limit of {MAX_GRID}."
             raise Rejected(STAGE_RUNTIME, message, line)
+        self._count(items=len(launch.arguments))
         for argument in launch.arguments:
             require(argument.WhichOneof("kind"), "a kernel argument is empty")
             if (view := flow.memory_of(argument)) is not None:
                 self._check_views([view])
 
     def _check_choice(self, choice: Choice) -> None:
+        hook_count = len(choice.before_tuning) + len(choice.after_tuning)
+        self._count(items=len(choice.options) + hook_count)
+        if choice.group not in self._group_sizes:
+            self._config_count += len(choice.options)
+            require(self._config_count <= MAX_CONFIGS, f"it has over {MAX_CONFIGS:,} configs to tune")
+            # Tuning runs the hooks for every config.
+            self._count(steps=hook_count * len(choice.options))
         size = self._group_sizes.setdefault(choice.group, len(choice.options))
         require(0 < size == len(choice.options), "an autotuned kernel's configs change between launches")
         require(all(len(option.config) <= 1000 for option in choice.options), "a config is too long")

@@ -63,9 +63,10 @@ def slots_of(plan: Plan) -> list[Slot]:
         # An uncompiled kernel counts as writing only what has no contents yet.
         targets = flow.written(step, None)
         if not step.HasField("operator"):
-            targets -= origins.keys()
-        fill = _fill_of(step.operator) if step.HasField("operator") else None
+            targets = {target for target in targets if target not in origins}
+        fill = _fill_of(step.operator, plan) if step.HasField("operator") else None
         inherited = _RANDOM if any(origins.get(source) == _RANDOM for source in sources) else _OTHER
+        weighty = {source for source in sources if source in weight_buffers or source in derived}
         for target in targets:
             finished[target] = count
             if step.HasField("allocate"):
@@ -74,7 +75,7 @@ def slots_of(plan: Plan) -> list[Slot]:
             if fill:
                 filled[target] = count
                 derived.discard(target)
-            elif any(other in weight_buffers or other in derived for other in sources - {target}):
+            elif any(other != target for other in weighty):
                 derived.add(target)
     return [
         Slot(
@@ -92,11 +93,14 @@ def slots_of(plan: Plan) -> list[Slot]:
     ]
 
 
-def _fill_of(operator: Operator) -> str | None:
+def _fill_of(operator: Operator, plan: Plan) -> str | None:
     name = base_name(operator).removeprefix("new_").removesuffix("_like")
     if is_random(operator):
         return _RANDOM
-    if name in ("fill", "full") and operator.args:
+    # Ones in a part of a tensor make a mask, not a scale.
+    if any(flow.view_bytes(view) < plan.buffers[view.buffer].size_bytes for view in operator.results):
+        return None
+    if name in ("fill", "full") and operator.args and not operator.args[-1].HasField("tensor"):
         value = operator.args[-1]
         return {0.0: _ZEROS, 1.0: _ONES}.get(value.real or value.integer, _OTHER)
     return {"ones": _ONES, "zeros": _ZEROS, "zero": _ZEROS}.get(name)
