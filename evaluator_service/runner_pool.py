@@ -37,6 +37,7 @@ class RunnerPool:
         self._survey = survey
         # None wakes those who wait when no runner is left.
         self._free: asyncio.Queue[Runner | None] = asyncio.Queue()
+        self._in_repair: set[Runner] = set()
         self._chores: set[asyncio.Task[None]] = set()
         self._release_timers: dict[Runner, asyncio.Task[None]] = {}
 
@@ -70,8 +71,9 @@ class RunnerPool:
         queued = time.monotonic()
         runner = None
         while runner is None:
-            if all(each.gpu.out_of_service for each in self.runners):
-                self._free.put_nowait(None)
+            if len(self._in_repair) == len(self.runners):
+                if self._free.empty():
+                    self._free.put_nowait(None)
                 raise InfrastructureFault(self._why_none())
             runner = await self._free.get()
         if timer := self._release_timers.pop(runner, None):
@@ -104,9 +106,12 @@ class RunnerPool:
             await runner.ready()
         except InfrastructureFault as error:
             log.error("a GPU is out of service", gpu=runner.gpu.id, problem=str(error))
-            self._free.put_nowait(None)
+            self._in_repair.add(runner)
+            if self._free.empty():
+                self._free.put_nowait(None)
             self._do(self._bring_up(runner, REPAIR_INTERVAL_S))
         else:
+            self._in_repair.discard(runner)
             self._free.put_nowait(runner)
             if self.on_gpu:
                 self._release_timers[runner] = self._do(self._release_when_idle(runner))

@@ -61,7 +61,8 @@ class Runner:
     async def ready(self) -> Child:
         """Takes the GPU out of service if several runners in a row can't pass their self-test."""
         problem = ""
-        for _ in range(START_ATTEMPTS):
+        # Spares all die with their fork server, which says nothing about the GPU.
+        for _ in range(len(self._spares) + START_ATTEMPTS):
             if self._child and not self._child.ended:
                 break
             self._child = None
