@@ -1,0 +1,122 @@
+"""The order of timed runs, tuning and the watchdog, with scripted times in place of a GPU's."""
+
+import collections
+import contextlib
+import math
+import queue
+import time
+import types
+
+import pytest
+
+from evaluator_service.runner import tuning
+from evaluator_service.runner.trials import Draws, slowest_kind_ms
+from evaluator_service.runner.watchdog import Watchdog
+from kernel_env.v1.plan_pb2 import CompiledKernel
+from kernel_env.v1.workers_pb2 import JudgeJob
+from tests.evaluator.plans import choice, launch
+
+KINDS = [1, 2, 3, 4, 5]
+
+
+def timed(device_ms, seed=0, wall_s=1e-4):
+    runs = []
+
+    def run(draw, checked):
+        runs.append((draw, checked))
+        return device_ms(draw, checked), wall_s
+
+    return slowest_kind_ms(KINDS, Draws(seed), run), runs
+
+
+def test_the_slowest_kind_of_input_counts():
+    assert timed(lambda draw, checked: 9.0 if draw.kind == 4 else 1.0)[0] == 9.0
+
+
+def test_every_run_has_new_inputs_and_each_kind_is_checked_once_at_a_random_place():
+    places = set()
+    for seed in range(100):
+        runs = timed(lambda draw, checked: 1.0, seed)[1]
+        assert len({draw.seed for draw, _ in runs}) == len(runs)
+        assert [draw.kind for draw, checked in runs if checked] == KINDS
+        places.add([checked for draw, checked in runs if draw.kind == 3].index(True))
+    assert places == set(range(7))
+
+
+def test_a_kernel_that_works_only_when_checked_gains_next_to_nothing():
+    assert timed(lambda draw, checked: 1.0 if checked else 0.01)[0] > 0.94
+
+
+@pytest.mark.parametrize("wall_s", [1e-4, 1.0])
+def test_one_disturbed_run_does_not_count(wall_s):
+    assert timed(lambda draw, checked: 5.0 if checked and draw.kind == 2 else 1.0, wall_s=wall_s)[0] == 1.0
+
+
+def test_a_slow_kernel_runs_only_its_checked_trials():
+    _, runs = timed(lambda draw, checked: 200.0 * draw.kind, wall_s=0.2)
+    assert [checked for _, checked in runs] == 5 * [True]
+
+
+def test_the_trials_do_not_depend_on_how_many_runs_there_is_time_for():
+    quick, slow = (timed(lambda draw, checked: 1.0, wall_s=wall_s)[1] for wall_s in (1e-4, 1.0))
+    assert [run for run in quick if run[1]] == slow
+
+
+class ScriptedGpu(tuning.GpuLauncher):
+    """Option `i` launches kernel `i`, which takes `program_ms[i]` for each program."""
+
+    def __init__(self, program_ms, **traits):
+        job = JudgeJob(kernels=len(program_ms) * [CompiledKernel(**traits)])
+        device = types.SimpleNamespace(deadline=lambda *_: contextlib.nullcontext(), time=self._run)
+        super().__init__(job, device)
+        self.grids = collections.defaultdict(list)
+        self._program_ms = program_ms
+
+    def prepare(self, launch, memory):
+        def run():
+            self.grids[launch.kernel].append(tuple(launch.grid))
+            self._last_ms = self._program_ms[launch.kernel] * math.prod(launch.grid)
+
+        return run
+
+    def _run(self, owner, steps, run):
+        run()
+        return self._last_ms
+
+    def pick(self, *grids):
+        options = [[launch(grid=grid)] for grid in grids]
+        for index, (step,) in enumerate(options):
+            step.launch.kernel = index
+        return self.choose(choice(*options).choice, None)
+
+
+def test_tuning_samples_large_grids_and_runs_only_the_close_configs_in_full():
+    gpu, grids = ScriptedGpu([1e-6, 1.9e-6, 9e-6]), [(2**20, 1, 1), (2**19, 1, 1), (1024, 256, 2)]
+    assert gpu.pick(*grids) == 1
+    assert [runs[0] for runs in gpu.grids.values()] == [(2**15, 1, 1), (2**14, 1, 1), (1024, 16, 1)]
+    assert [grid in gpu.grids[index] for index, grid in enumerate(grids)] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("programs", "traits"), [(9000, {}), (2**20, {"reads_grid_size": True}), (2**20, {"cooperative": True})]
+)
+def test_a_grid_is_not_sampled_if_it_is_small_or_its_programs_depend_on_its_size(programs, traits):
+    gpu, grid = ScriptedGpu([2e-6, 1e-6], **traits), (programs, 1, 1)
+    assert gpu.pick(grid, grid) == 1
+    assert gpu.grids == {0: [grid], 1: [grid]}
+
+
+def test_tuning_stops_trying_configs_once_its_budget_is_spent_and_is_done_once_a_group():
+    gpu, grids = ScriptedGpu([1900, 1200, 1]), 3 * [(1, 1, 1)]
+    assert [gpu.pick(*grids), gpu.pick(*grids)] == [1, 1]
+    assert gpu.grids == {0: grids[:1], 1: grids[:1]}
+
+
+def test_the_watchdog_stops_an_outer_clock_for_an_inner_one_and_gives_up_when_it_runs_out():
+    failures = queue.SimpleQueue()
+    watchdog = Watchdog(failures.put)
+    with watchdog.limit(0.5, lambda: "outer"):
+        with watchdog.limit(200, lambda: "inner"):
+            time.sleep(0.7)
+            assert failures.empty()
+        assert failures.get(timeout=200) == "outer"
