@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections import deque
 
 import structlog
@@ -41,6 +42,7 @@ class Runner:
         self._spares: deque[asyncio.Task[Child]] = deque()
         self._child: Child | None = None
         self._retired: Child | None = None
+        self._retired_at: float | None = None
         self._job: asyncio.Task[RunnerReply] | None = None
 
     async def ask(self, job: RunnerJob) -> RunnerReply:
@@ -75,6 +77,9 @@ class Runner:
             self.gpu.out_of_service = f"its runner can't start: {problem}"
             raise InfrastructureFault(f"{self.gpu.id}: {self.gpu.out_of_service}")
         self.gpu.out_of_service = ""
+        if self._retired_at is not None:
+            metrics.RECOVERY_SECONDS.observe(time.monotonic() - self._retired_at)
+            self._retired_at = None
         while len(self._spares) < self._spare_count:
             self._spares.append(asyncio.create_task(self._start()))
         return self._child
@@ -117,4 +122,4 @@ class Runner:
         log.info("replacing a runner", gpu=self.gpu.id, reason=reason)
         metrics.RUNNER_RESTARTS.labels(self.gpu.id).inc()
         child.start_killing()
-        self._child, self._retired = None, child
+        self._child, self._retired, self._retired_at = None, child, time.monotonic()

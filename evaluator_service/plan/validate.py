@@ -13,7 +13,7 @@ from kernel_env.v1.verdict_pb2 import STAGE_FORMAT, STAGE_RUNTIME
 MAX_PLAN_BYTES = 32 << 20
 MAX_STEPS = 100_000
 # Arguments, tensors and buffer numbers in all. Each takes two bytes to send and microseconds to read.
-MAX_ITEMS = 1_000_000
+MAX_ITEMS = 2_000_000
 MAX_KERNELS = 512
 # Configs that a runner may have to time, over all autotuned kernels and keys.
 MAX_CONFIGS = 8192
