@@ -55,7 +55,7 @@ FORGERIES = {
     "configs change between launches": lambda: plan(*WORK, choice([]), choice([], [])),
     "a tuning hook launches": lambda: plan(*WORK, choice([], before_tuning=[launch(2, 2)])),
     "100,000 operators and launches": lambda: plan(*validate.MAX_STEPS * [PlanStep()], *WORK),
-    "1,000,000 arguments": with_many_items,
+    "2,000,000 arguments": with_many_items,
     "8,192 configs": lambda: plan(*WORK, *(choice(*100 * [[]], group=group) for group in range(100))),
     "over 100,000": lambda: plan(*WORK, choice(*400 * [[]], after_tuning=400 * [operator("zero_", 2)])),
 }
