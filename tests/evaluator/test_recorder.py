@@ -57,7 +57,8 @@ def test_python_sees_a_gpu_training_mode_and_no_gradients(service):
         assert self.training and not torch.is_grad_enabled()
         assert torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
         assert triton.runtime.driver.active.get_current_target().backend == "cuda"
-        x = x.cuda().to("cuda:0").to(torch.device("cuda"))
+        assert x.type() == "torch.cuda.FloatTensor"
+        x = x.type(x.type()).cuda().to("cuda:0").to(torch.device("cuda"))
         y = torch.empty(x.shape, device="cuda")
         with torch.cuda.device(x.device), torch.cuda.stream(torch.cuda.Stream()):
             double[(torch.cuda.get_device_properties(0).multi_processor_count,)](x, y, 256, BLOCK=256)
@@ -110,6 +111,19 @@ def test_reading_the_best_config_pins_it(service):
     launch = "double[(8,)](x, y, 256)\nassert double.best_config.kwargs['BLOCK'] == 32"
     (option,) = service.plan(tuned(launch=launch)).steady.steps[-1].choice.options
     assert option.config.startswith("BLOCK=32")
+
+
+def test_a_warmed_up_kernel_can_be_launched_through_its_handle(service):
+    forward = """
+        y = torch.empty_like(x)
+        kernel = double.warmup(y, y, 256, BLOCK=128, grid=(1,))
+        kernel._init_handles()
+        assert kernel.n_regs and kernel.metadata.shared
+        kernel[(2, 1, 1)](x, y, 256, 128)
+        return y
+    """
+    assert only_launch(service.plan(candidate(forward))).grid == [2, 1, 1]
+    assert service.evaluate(candidate(forward)).stage == STAGE_CHECKED
 
 
 def test_heuristics_set_constants(service):

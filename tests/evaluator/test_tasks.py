@@ -132,6 +132,16 @@ def test_a_task_too_large_for_the_interpreter_can_only_be_compiled_for(service):
     assert service.evaluate(candidate(), LARGE, compile_only=True).stage == verdicts.STAGE_COMPILED
 
 
+@pytest.mark.parametrize("place", ["inputs", "init"])
+def test_a_huge_temporary_makes_a_task_too_large_as_well(service, place):
+    assert not service.describe(task(**{place: "torch.rand(10**5, 10**5).sum(0)"}), skip_audit=True).runnable
+
+
+def test_weight_norm_is_allowed(service):
+    normed = task("return self.layer(x)", init="self.layer = nn.utils.weight_norm(nn.Linear(32, 4))")
+    assert not service.describe(normed).audit.findings
+
+
 def test_interpreter_sizes_make_a_large_task_runnable(service):
     description = service.describe(pb.KernelTask(source=LARGE.source + "INTERPRETER_SIZES = {'ROWS': 3}"))
     assert description.runnable

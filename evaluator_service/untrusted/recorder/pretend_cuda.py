@@ -63,8 +63,11 @@ class PretendCuda(TorchFunctionMode):
                     return fn(contents, *args[1:], **kwargs)
             case "to":
                 args = [META if type(arg) in (str, int, torch.device) else arg for arg in args]
-            case "type" if len(args) > 1 and not isinstance(args[1], str):
-                return tensor.to(getattr(args[1], "dtype", args[1]))
+            case "type" if len(args) > 1:
+                kind = getattr(torch, args[1].rpartition(".")[2]) if isinstance(args[1], str) else args[1]
+                return tensor.to(getattr(kind, "dtype", kind))
+            case "type" if not kwargs:
+                return fn(tensor).replace("meta", "cuda")
             case "__getitem__" | "__setitem__":
                 args = [tensor, self._index(args[1]), *args[2:]]
         return fn(*args, **kwargs)

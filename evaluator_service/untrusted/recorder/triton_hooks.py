@@ -1,8 +1,9 @@
 """Points Triton's launcher and autotuner at the tape. All of the recorder's private Triton API is here."""
 
+import functools
 import operator
 import types
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +36,23 @@ class PythonLaunch:
 
     function: Any
     arguments: dict[str, Any]
+
+
+class _Compiled:
+    """What a launch or `warmup` returns. Persistent kernels size their grids from it, so it guesses."""
+
+    n_regs = 64
+    n_spills = 0
+
+    def __init__(self, launch: Callable[..., None], num_warps: int) -> None:
+        self.metadata = types.SimpleNamespace(shared=16 << 10, num_warps=num_warps)
+        self._launch = launch
+
+    def _init_handles(self) -> None:
+        pass
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        return functools.partial(self._launch, grid)
 
 
 class TritonHooks:
@@ -85,12 +103,19 @@ class TritonHooks:
                 raise Rejected(STAGE_FORMAT, _AGAIN.format(name=function.__name__, verb="compiled"))
             packed = function._pack_args(self._backend, kwargs, bound, specialization, given_options)
             self._kernel_indices[key] = self._add_kernel(function, key[:2], *packed)
+        kernel = self._kernel_indices[key]
         if not warmup:
-            sizes = [operator.index(size) for size in (grid(bound) if callable(grid) else grid)]
-            self._add_launch(function, self._kernel_indices[key], (*sizes, 1, 1)[:3], bound, specialization)
-        # Persistent kernels size their grids from these, which only the real compiler knows.
-        metadata = types.SimpleNamespace(shared=16 << 10, num_warps=kwargs.get("num_warps", 4))
-        return types.SimpleNamespace(n_regs=64, n_spills=0, metadata=metadata, _init_handles=lambda: None)
+            self._add_launch(function, kernel, grid(bound) if callable(grid) else grid, bound, specialization)
+
+        def launch_again(grid: Any, *values: Any, stream: Any = None) -> None:
+            if len(values) != len(bound):
+                raise TypeError(f"{function.__name__} takes {len(bound)} arguments, constexprs included")
+            # Constants were fixed when it was compiled.
+            given = zip(bound.items(), values, specialization, strict=True)
+            again = {name: old if kind[0] == "constexpr" else new for (name, old), new, kind in given}
+            self._add_launch(function, kernel, grid, again, specialization)
+
+        return _Compiled(launch_again, kwargs.get("num_warps", 4))
 
     def _add_kernel(self, function: Any, ir_key: Hashable, options: Any, *specialization: Any) -> int:
         if ir_key not in self._ir:
@@ -115,6 +140,7 @@ class TritonHooks:
         return self.kernels.index(kernel)
 
     def _add_launch(self, function: Any, kernel: int, grid: Any, bound: Any, specialization: Any) -> None:
+        grid = (*map(operator.index, grid), 1, 1)[:3]
         if min(grid) <= 0:
             return
         types_and_values = zip((entry[0] for entry in specialization), bound.values(), strict=True)
