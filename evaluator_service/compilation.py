@@ -24,6 +24,7 @@ MAX_CUBIN_BYTES = 64 << 20
 class Compilers:
     def __init__(self, server: ForkServer, workers: int, gpu: Gpu, cache: DiskCache) -> None:
         self._server = server
+        self._workers = workers
         self._turns = asyncio.Semaphore(workers)
         self._gpu = gpu
         self._cache = cache
@@ -35,9 +36,12 @@ class Compilers:
         lines = {step.launch.kernel: step.line for step in flow.leaves(steps) if step.HasField("launch")}
         required = {step.launch.kernel for step in steps if step.HasField("launch")}
         kernels = [CompiledKernel(error="It is never launched.")] * len(plan.kernels)
+        # Hundreds of configs must not all queue ahead of the next candidate's one kernel.
+        places = asyncio.Semaphore(self._workers)
 
         async def build(index: int, limit_s: float) -> None:
-            kernel = kernels[index] = await self._kernel(plan.kernels[index], limit_s, timings)
+            async with places:
+                kernel = kernels[index] = await self._kernel(plan.kernels[index], limit_s, timings)
             if kernel.error and (index in required or not kernel.skippable):
                 raise _rejection(kernel, lines[index])
 

@@ -9,7 +9,7 @@ from evaluator_service.compilation import Compilers
 from evaluator_service.rejection import Rejected
 from evaluator_service.target import DEFAULT_TARGET
 from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, STAGE_COMPILED, Timings
-from tests.evaluator.support import DOUBLE, candidate, line_of
+from tests.evaluator.support import DOUBLE, candidate, line_of, until
 
 HELPER = """
 @triton.jit
@@ -116,3 +116,25 @@ def test_requests_for_one_kernel_share_a_compilation_which_outlasts_a_restart(se
     before = service.run(thrice(service.compilers._server))
     assert (timings.compilations, timings.cache_hits) == (1, 2)
     assert service.run(thrice(None)) == before
+
+
+def test_a_candidate_with_many_kernels_does_not_hold_up_the_next(service):
+    launches = (
+        "for stages in range(10, 40):\n    double[(1,)](x, x, 256, BLOCK=32, num_stages=stages)\nreturn x"
+    )
+    many, one = (
+        service.plan(candidate(launches)),
+        service.plan(candidate(top=DOUBLE.replace("* 2", "* 2.375"))),
+    )
+    timings = Timings()
+
+    async def scenario():
+        crowd = asyncio.create_task(service.compilers.compile(many, timings))
+        await until(lambda: timings.compilations)
+        await service.compilers.compile(one, Timings())
+        crowd.cancel()
+        await asyncio.wait([crowd])
+        assert crowd.cancelled()
+        assert timings.compilations < 30
+
+    service.run(scenario())
