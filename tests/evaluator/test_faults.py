@@ -15,6 +15,7 @@ from evaluator_service.sandbox.child import Child
 from evaluator_service.sandbox.processes import activity_of
 from kernel_env.errors import StatusError
 from kernel_env.v1.verdict_pb2 import STAGE_CHECKED
+from kernel_env.v1.workers_pb2 import RunnerJob
 from tests.evaluator.support import DOUBLE, candidate, opened, task, until
 
 SLEEPER = candidate(init="__import__('time').sleep(1000)")
@@ -55,6 +56,7 @@ def jobs(monkeypatch):
 
     async def watched(child, data):
         jobs.append(child)
+        jobs.latest = data
         jobs.harm(child)
         await send(child, data)
 
@@ -109,6 +111,24 @@ def test_a_lasting_fault_is_a_status_and_is_not_cached(service, jobs, role):
     assert caught.value.code == StatusCode.UNAVAILABLE
     jobs.harm = lambda child: None
     assert service.evaluate(*request).stage == STAGE_CHECKED
+
+
+def crashing_on(jobs, *kinds):
+    def harm(child):
+        if role_of(child) == "runner" and RunnerJob.FromString(jobs.latest).WhichOneof("job") in kinds:
+            os.kill(child.pid, signal.SIGSEGV)
+
+    return harm
+
+
+def test_two_crashes_are_the_candidates_only_if_the_task_alone_runs(service, jobs):
+    request = never_seen()
+    jobs.harm = crashing_on(jobs, "judge")
+    assert service.evaluate(*request).feedback.startswith("stage=runtime\nIt crashed the runner")
+    jobs.harm = crashing_on(jobs, "judge", "baseline")
+    with pytest.raises(StatusError) as caught:
+        service.evaluate(*request)
+    assert caught.value.code == StatusCode.UNAVAILABLE
 
 
 def test_cancelling_ends_the_recorders_and_frees_their_places(service, jobs):
