@@ -15,6 +15,7 @@ from env_service.environment import Environment, Outcome, Turn
 from env_service.event_log import EventLog
 from env_service.open_episodes import OpenEpisodes
 from env_service.options import MAX_TURNS, EnvOptions
+from env_service.registry import find_environment
 from env_service.store import Episode, PlayedTurn, Store
 from env_service.task_index import TaskIndex
 from kernel_env.details import get_detail, set_detail
@@ -43,6 +44,9 @@ class Episodes:
     ) -> None:
         self._main = environments[0]
         self._environments = {each.name.lower(): each for each in environments}
+        # A command knows a user's environment only by the import path that it was given.
+        by_kind = {type(each): each for each in environments}
+        self._environments |= {name.lower(): by_kind[find_environment(name)] for name in options.environments}
         self._indexes = {each.name: TaskIndex(each) for each in environments}
         self._store = store
         self._events = events

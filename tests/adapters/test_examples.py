@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from env_service.kernel_tasks.catalog import starter_solution
 from kernel_env.env_client import EnvClient
 from kernel_env.local import ServiceOptions, local_services
 
@@ -46,12 +47,12 @@ def test_bisection_wins_the_example_environment(env):
 
 
 def test_the_example_environment_remembers_guesses(env):
-    seen = env.step(env.reset(environment="guess"), "0")
+    seen = env.step(env.reset(environment=GUESS), "0")
     assert (seen.reward, env.step(seen, "0").reward) == (0, -0.1)
 
 
-def test_the_example_rubric_adds_its_bonus(env, relu_kernel):
-    seen = env.step(env.reset("starter/relu"), relu_kernel)
+def test_the_example_rubric_adds_its_bonus(env):
+    seen = env.step(env.reset("starter/relu"), starter_solution("starter/relu"))
     assert {part.name: part.score for part in seen.reward_parts} == pytest.approx(
         {"correct": 0.3, "speedup": 1, "clearly_faster": 0.5}
     )

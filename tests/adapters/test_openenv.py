@@ -16,6 +16,10 @@ import kernel_env.openenv_adapter  # noqa: F401
 # isort: split
 from openenv import GenericEnvClient
 
+from env_service.kernel_tasks.catalog import starter_solution
+
+RELU = starter_solution("starter/relu")
+
 
 @pytest.fixture(scope="module")
 def url():
@@ -36,11 +40,11 @@ def client(url):
         yield client
 
 
-def test_many_sessions_play_all_three_environments_at_once(url, relu_kernel):
+def test_many_sessions_play_all_three_environments_at_once(url):
     def script(n):
         """A reset, replies, and their rewards."""
         return [
-            ({"task_id": "starter/relu", "max_turns": 2}, ["no code", relu_kernel], [0, 0.3]),
+            ({"task_id": "starter/relu", "max_turns": 2}, ["no code", RELU], [0, 0.3]),
             (
                 {"environment": "sql", "task_id": "roastery/01"},
                 ["QUERY: SELECT count(*) FROM orders", "ANSWER: 36"],
