@@ -101,6 +101,10 @@ def _cells(row: Mapping[str, object]) -> dict[str, str]:
     for name, value in row.items():
         if isinstance(value, dict):
             flat.update((f"{name}.{key}", inner) for key, inner in value.items())
+    # pandas writes a column of integers as floats if one cell is empty.
+    flat |= {
+        name: int(value) for name, value in flat.items() if isinstance(value, float) and value.is_integer()
+    }
     return {name.lower(): str(value) for name, value in flat.items() if isinstance(value, str | int)}
 
 

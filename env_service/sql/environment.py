@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, MutableSequence
 from pathlib import Path
 
+import structlog
 from grpc import StatusCode
 
 from env_service.environment import Environment, Outcome, Setup, TaskEntry, Turn
@@ -25,6 +26,8 @@ _PROMPT = (Path(__file__).parent / "prompt.txt").read_text(encoding="utf-8").str
 _HISTORY_CHARS = 200
 _NO_ACTION = "The reply has no complete action. Start a line with DESCRIBE:, SAMPLE:, QUERY: or ANSWER:"
 _SQL_TOKEN = re.compile(r"('[^']*')|--[^\n]*|/\*.*?(?:\*/|\Z)|(\w+|[^\s;])", re.DOTALL)
+
+log = structlog.get_logger()
 
 
 class SqlEnvironment(Environment[SqlState, SqlAction]):
@@ -109,6 +112,7 @@ class SqlEnvironment(Environment[SqlState, SqlAction]):
                 self._gold[question.id] = gold_rows(question, found)
             except BrokenQuestion as error:
                 self._gold[question.id] = str(error)
+                log.info("task_not_drawn", task_id=question.id, why=str(error))
         return self._gold[question.id]
 
     async def _observe(self, question: Question, turn: Turn, state: SqlState, shown: Shown) -> SqlObservation:

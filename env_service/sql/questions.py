@@ -53,6 +53,8 @@ def load_questions(paths: Sequence[Path]) -> dict[str, Question]:
     """Raises ValueError, naming the file and the question, for what it can't use."""
     questions: dict[str, Question] = {}
     for path in paths or [SHIPPED]:
+        if not path.exists():
+            raise ValueError(f"no tasks in {path}: no such file or folder")
         found = [question for file in _question_files(path) for question in _read_file(file)]
         if not found:
             raise ValueError(f"{path} has no SQL questions: expected questions.json, or Spider's files")
@@ -76,9 +78,11 @@ def _read_file(file: Path) -> Iterator[Question]:
             if not isinstance(record, dict):
                 raise ValueError("expected an object")
             text, name, sql = (_required(record, field) for field in _SPIDER_NAMES)
-            answer = record.get("gold_answer")
+            answer, given_id = record.get("gold_answer"), record.get("id")
+            if given_id in (None, ""):
+                given_id = hashlib.sha256(text.encode()).hexdigest()[:10]
             yield Question(
-                id=f"{name}/{record.get('id') or hashlib.sha256(text.encode()).hexdigest()[:10]}",
+                id=f"{name}/{given_id}",
                 question_text=text,
                 database_name=name,
                 database=find_database(name),

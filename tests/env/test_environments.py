@@ -71,6 +71,7 @@ def test_a_listing_comes_in_pages(start, monkeypatch):
         ({"environments": ("chess",)}, "unknown environment 'chess': use kernel, "),
         ({"environments": ("math:pi",)}, "not a subclass of Environment"),
         ({"environments": ("env_service.environment:Environment",)}, "does not set `name`"),
+        ({"environments": ("sql",), "tasks": (Path("no/such"),)}, "no such file or folder"),
         ({"rubric": "fast"}, "unknown rubric 'fast'"),
         ({"tasks": (Path("no/such/folder"),)}, "no such file or folder"),
         ({"event_log": Path()}, "can't open the event log"),

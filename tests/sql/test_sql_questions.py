@@ -50,6 +50,10 @@ def test_a_question_with_no_answer_is_refused_and_never_drawn(env, zoo, question
     assert zoo[question] not in drawn
 
 
+def test_an_id_of_zero_is_an_id(load):
+    assert load({"id": 0}).id == "shop/0"
+
+
 def test_a_file_saved_on_windows_loads_the_same(load):
     text = json.dumps([QUESTION | {"difficulty": "Hard"}], indent=1)
     assert load("\ufeff" + text.replace("\n", "\r\n")) == load({"difficulty": "hard"})
