@@ -1,6 +1,5 @@
 """Splits, lists and draws one environment's tasks."""
 
-import hashlib
 import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,6 +8,7 @@ from grpc import StatusCode
 
 from env_service.environment import Environment, TaskEntry
 from kernel_env.errors import StatusError
+from kernel_env.splits import split_of, stable_hash
 from kernel_env.v1.env_pb2 import (
     SPLIT_EVAL,
     SPLIT_TRAIN,
@@ -19,20 +19,10 @@ from kernel_env.v1.env_pb2 import (
     Split,
 )
 
-EVAL_PERCENT = 20
 DEFAULT_PAGE_SIZE = 1_000
 MAX_PAGE_SIZE = 10_000
 
 _Filter = tuple[Split.ValueType, str]
-
-
-def stable_hash(text: str) -> int:
-    return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:8], "big")
-
-
-def split_of(task_id: str) -> Split.ValueType:
-    """Changing this would move eval tasks into users' training sets."""
-    return SPLIT_EVAL if stable_hash(task_id) % 100 < EVAL_PERCENT else SPLIT_TRAIN
 
 
 class TaskIndex:

@@ -77,13 +77,17 @@ def baseline(
         # The value is not repeated: it may be the key itself.
         raise typer.BadParameter("no environment variable has that name", param_hint="--api-key-env")
 
+    from env_service.options import MAX_TURNS
     from kernel_env_cli.summary_output import print_runs
     from trainer.baseline.run import open_run
     from trainer.baseline.settings import Settings
+    from trainer.episodes import environment_key
 
+    if (max_turns or 0) > MAX_TURNS:
+        raise typer.BadParameter(f"the limit is {MAX_TURNS}", param_hint="--max-turns")
     settings = Settings(
         model=model,
-        environment=environment if ":" in environment else environment.lower(),
+        environment=environment_key(environment),
         task_ids=tuple(task or ()),
         split=split and split.lower(),
         difficulty=difficulty,

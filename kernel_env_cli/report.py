@@ -19,7 +19,8 @@ def report(
         Option(metavar="FILE.html", help="[default: report.html, or comparison.html, in RUN_DIR]"),
     ] = None,
     export: Annotated[
-        Path | None, Option(metavar="DIR", help="Also write each task's best kernel there, as a Python file.")
+        Path | None,
+        Option(metavar="DIR", file_okay=False, help="Also write each task's best kernel there, as Python."),
     ] = None,
 ) -> None:
     """Write one self-contained HTML page about a run, or about two."""

@@ -161,7 +161,7 @@ def _select(
 
 
 def _split(entry: "TaskEntry") -> str:
-    from env_service.task_index import SPLIT_EVAL, split_of
+    from kernel_env.splits import SPLIT_EVAL, split_of
 
     return "eval" if split_of(entry.id) == SPLIT_EVAL else "train"
 

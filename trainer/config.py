@@ -15,6 +15,7 @@ from kernel_env.errors import SetupError
 from kernel_env.service_options import ServiceOptions
 from trainer.contexts import ContextKind
 from trainer.credit import CreditKind
+from trainer.episodes import environment_key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +65,7 @@ class TrainConfig:
     def __post_init__(self) -> None:
         if not self.model:
             raise SetupError("no model: give --model, or `model` in the config")
+        object.__setattr__(self, "environment", environment_key(self.environment))
         for item in fields(self):
             value = getattr(self, item.name)
             may_be_zero = item.name in ("seed", "steps", "lora_rank", "gamma", "retry_for_s")

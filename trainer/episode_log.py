@@ -15,6 +15,7 @@ from trainer.episodes import Episode, Turn
 
 FORMAT_VERSION = 1
 BASELINE_LOG = "episodes.jsonl"
+ROLLOUT_LOGS = "rollouts-rank*.jsonl"
 _STAGES = frozenset(map(stage_name, Stage.values()))
 _VERDICT_FIELDS = frozenset({"stage", "speedup", "code", "code_sha", "suspicious", "gpu_id"})
 _HISTORY_FIELDS = ("reward", "correct", "truncated", "stage", "speedup", "code_sha", "suspicious")
@@ -33,7 +34,9 @@ def log_paths(run: Path) -> list[Path]:
     """The logs of a baseline or training run, given its folder or one of its files."""
     if run.is_file():
         return [run]
-    paths = [*run.glob(BASELINE_LOG), *sorted(run.glob("rollouts-rank*.jsonl"))]
+    if not run.exists():
+        raise EpisodeLogError(f"{run}: no such file or folder")
+    paths = [*run.glob(BASELINE_LOG), *sorted(run.glob(ROLLOUT_LOGS))]
     if not paths:
         raise EpisodeLogError(f"{run} has no {BASELINE_LOG} and no rollouts-rank<N>.jsonl")
     return paths

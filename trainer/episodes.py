@@ -154,6 +154,11 @@ def episode_return(
     raise ValueError(f"unknown episode return {kind!r}: use 'discounted' or 'best'")
 
 
+def environment_key(name: str) -> str:
+    """How records spell an environment. Letter case counts only in an import path."""
+    return name if ":" in name else name.lower()
+
+
 def _detail_fields(observation: Observation) -> dict[str, Any]:
     if (name := observation.WhichOneof("detail")) is None:
         return {}

@@ -10,12 +10,13 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from kernel_env.errors import SetupError
-from kernel_env.v1.env_pb2 import Reply
-from trainer.chat import ChatFormat, Message
+from trainer.chat import ChatFormat
 
 
 def load_chat(name: str, template_kwargs: Mapping[str, Any] | None = None) -> ChatFormat:
     """Loads no weights, and refuses a model that has no chat template."""
+    if name.startswith((".", "/")) and not Path(name).is_dir():
+        raise SetupError(f"can't load the tokenizer of {name}: no such folder")
     try:
         tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
     except (OSError, ValueError) as error:
@@ -75,14 +76,6 @@ class LocalModel:
     def load(cls, name: str, chat: ChatFormat, max_new_tokens: int, temperature: float = 1.0) -> "LocalModel":
         device, dtype = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
         return cls(load_model(name, chat, dtype).to(device), chat, max_new_tokens, temperature)
-
-    def fits(self, messages: Sequence[Message]) -> bool:
-        """Whether the window holds this conversation and a reply of full length."""
-        return len(self.chat.prompt_ids(messages)) + self.max_new_tokens <= self.window
-
-    def replies(self, conversations: Sequence[Sequence[Message]]) -> list[Reply]:
-        prompts = [self.chat.prompt_ids(messages) for messages in conversations]
-        return [self.chat.reply(ids) for ids in self.generate(prompts)]
 
     def generate(self, prompts: Sequence[list[int]]) -> list[list[int]]:
         width = max(map(len, prompts))

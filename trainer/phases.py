@@ -8,6 +8,9 @@ import structlog
 from peft import get_peft_model
 from transformers import PrinterCallback, Trainer, TrainerCallback, set_seed
 
+from kernel_env.errors import SetupError
+from kernel_env.splits import split_of
+from kernel_env.v1.env_pb2 import SPLIT_TRAIN
 from trainer import arguments, run_folder
 from trainer.chat import ChatFormat
 from trainer.config import TrainConfig
@@ -26,9 +29,19 @@ _SHOWN = ("loss", "reward", "correct_pct", "median_speedup", "errors", "step_s",
 
 def warm_start_examples(config: TrainConfig, chat: ChatFormat) -> list[Example]:
     assert config.warm_start is not None
-    logged = (e for e in read_run(config.warm_start) if e.environment in ("", config.environment))
+    # A baseline run plays both splits, and learning its eval episodes would spoil the test.
+    logged = (
+        episode
+        for episode in read_run(config.warm_start)
+        if episode.environment in ("", config.environment)
+        and (split_of(episode.task_id) == SPLIT_TRAIN or episode.task_id in config.task_ids)
+    )
+    if not (best := best_episodes(logged, config.warm_start_per_task)):
+        raise SetupError(
+            f"{config.warm_start} has no correct {config.environment} episode in the train split"
+        )
     window = prompt_room(load_config(config.model), config.max_context_tokens, 0)
-    return to_examples(best_episodes(logged, config.warm_start_per_task), chat, config.context, window)
+    return to_examples(best, chat, config.context, window)
 
 
 def run_warm_start(config: TrainConfig) -> None:

@@ -1,24 +1,62 @@
 """What a training run keeps in its folder, and what a resumed run does with it."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback
 
 from kernel_env.errors import SetupError
-from trainer.episode_log import BASELINE_LOG, EpisodeWriter, keep_episodes, read_episodes
+from trainer.config import TrainConfig
+from trainer.episode_log import BASELINE_LOG, ROLLOUT_LOGS, EpisodeWriter, keep_episodes, read_episodes
+from trainer.run_record import TRAINING_SETTINGS, hold, refuse_changes, write_record
 
 FINAL_MODEL = "model"
 WARM_MODEL = "warm-start"
 METRICS = "metrics.jsonl"
-_LOGS = "rollouts-rank*.jsonl"
+_RESULTS = ("checkpoint-*", ROLLOUT_LOGS, FINAL_MODEL, WARM_MODEL)
+# TRL writes a model card.
+_ALSO_WRITTEN = (METRICS, "README.md")
 
 
-def check_unused(out: Path) -> None:
-    for pattern in ("checkpoint-*", _LOGS, BASELINE_LOG, FINAL_MODEL, WARM_MODEL):
-        if any(out.glob(pattern)):
-            raise SetupError(f"{out} holds an earlier run: give --resume to go on with it, or another --out")
+def check_folder(config: TrainConfig) -> None:
+    """Refuses a folder in which this run would overwrite something, or mix with another run."""
+    out, record = config.out, config.out / TRAINING_SETTINGS
+    if out.is_file():
+        raise SetupError(f"{out} is a file: give --out a folder")
+    if (out / BASELINE_LOG).exists():
+        raise SetupError(f"{out} holds a baseline run: give another --out")
+    if not any(path for pattern in _RESULTS for path in out.glob(pattern)):
+        for name in _ALSO_WRITTEN:
+            if (out / name).exists() and not record.exists():
+                raise SetupError(f"training would overwrite {out / name}: give another --out")
+        return
+    if not config.resume:
+        raise SetupError(f"{out} holds an earlier run: give --resume to go on with it, or another --out")
+    refuse_changes(record, _identity(config))
+    if (out / FINAL_MODEL).exists() and not checkpoints(out):
+        raise SetupError(f"{out} has no checkpoint left: give --model {out / FINAL_MODEL} and another --out")
+
+
+@contextmanager
+def claim(config: TrainConfig) -> Iterator[None]:
+    with hold(config.out):
+        # Another run may have come and gone since the first check.
+        check_folder(config)
+        write_record(config.out / TRAINING_SETTINGS, _identity(config))
+        yield
+
+
+def _identity(config: TrainConfig) -> dict[str, object]:
+    """What a checkpoint and the logs mean nothing without. All else may change when a run is resumed."""
+    return {
+        "model": str(Path(config.model).resolve()) if Path(config.model).exists() else config.model,
+        "environment": config.environment,
+        "lora_rank": config.lora_rank,
+        "warm_start": config.warm_start is not None,
+    }
 
 
 def checkpoints(out: Path) -> dict[int, Path]:
@@ -33,7 +71,7 @@ def last_step(out: Path) -> int:
 
 def set_aside_after(out: Path, step: int) -> None:
     """Later steps are played again, so their episodes move to superseded/, where no report counts them."""
-    for path in out.glob(_LOGS):
+    for path in out.glob(ROLLOUT_LOGS):
         if later := [episode for episode in read_episodes(path) if (episode.step or 0) > step]:
             with EpisodeWriter(out / "superseded" / path.name) as writer:
                 for episode in later:

@@ -28,8 +28,7 @@ def train(config: TrainConfig) -> Path:
     """Returns the folder of the trained model. What can be refused is refused before any weights load."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise SetupError("train starts its own processes: run it once, with --processes")
-    if not config.resume:
-        run_folder.check_unused(config.out)
+    run_folder.check_folder(config)
     gpus = 0 if config.trl.get("use_cpu") else torch.cuda.device_count()
     placement = place(gpus, config.processes, config.services.gpus)
     # Only a new process can be sure to see none but its own GPU.
@@ -46,14 +45,15 @@ def train(config: TrainConfig) -> Path:
     with _env_service(config, placement) as address:
         if config.steps:
             _check_tasks(config, chat, address)
-            run_folder.set_aside_after(config.out, run_folder.last_step(config.out))
             todo.append(phases.run_grpo)
         config = replace(config, env=address)
-        for phase in todo:
-            if launched:
-                launch(phase, config, placement.trainer_environment())
-            else:
-                phase(config)
+        with run_folder.claim(config):
+            run_folder.set_aside_after(config.out, run_folder.last_step(config.out))
+            for phase in todo:
+                if launched:
+                    launch(phase, config, placement.trainer_environment())
+                else:
+                    phase(config)
     return config.out / (run_folder.FINAL_MODEL if config.steps else run_folder.WARM_MODEL)
 
 

@@ -6,12 +6,13 @@ from importlib.resources import files
 
 import pytest
 
+from env_service.kernel_tasks.catalog import starter_solution
 from trainer.baseline.endpoint import Connection, EndpointModel
 from trainer.baseline.run import open_run
 from trainer.baseline.settings import Settings
 from trainer.episode_log import read_run
 
-RELU = (files("env_service.kernel_tasks") / "solutions" / "relu.py").read_text()
+RELU = starter_solution("starter/relu")
 KERNEL = ("--environment", "kernel", "--task", "starter/relu")
 
 
@@ -60,6 +61,13 @@ def test_a_sql_model_explores_then_answers(baseline, endpoint, lines, cli, out):
     assert "stage" not in lines()[0]["turns"][0]
     assert "100.0%" in cli("report", out)
     assert "fast_p" not in (out / "report.html").read_text()
+
+
+def test_a_users_own_environment_is_played_by_its_import_path(cli, endpoint, lines, out):
+    endpoint.answer = lambda request: "0"
+    flags = ["--base-url", endpoint.url, "--model", "fake", "--episodes", 1, "--max-turns", 2]
+    cli("baseline", "--environment", "examples.own_environment:Guess", "--out", out, *flags)
+    assert [turn["reward"] for turn in lines()[0]["turns"]] == [0, -0.1]
 
 
 def test_each_task_gets_its_samples_and_the_seed_fixes_the_tasks(baseline, lines, out):
@@ -117,7 +125,8 @@ def test_an_evaluator_fault_is_an_error_and_not_a_reward(baseline, endpoint, lin
     [
         (("--environment", "chess"), "chess"),
         (("--split", "test"), "train or eval"),
-        (("--difficulty", "impossible"), "no task"),
+        (("--difficulty", "impossible"), "its difficulties are: easy, hard, medium"),
+        (("--max-turns", 999), "the limit is 256"),
         (("--episodes", 0), "--episodes"),
         (("--extra-body", "[1]"), "give an object"),
         (("--base-url", "localhost:8000"), "http://"),

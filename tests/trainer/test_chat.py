@@ -90,7 +90,5 @@ def test_a_model_without_a_chat_template_is_refused(smol):
 def test_padding_in_a_batch_does_not_change_a_local_models_reply(tmp_path):
     name = build_tiny_model(tmp_path, window=64)
     model = LocalModel.load(name, load_chat(name), max_new_tokens=6, temperature=0)
-    short, long = [user("hi")], [user("a much longer question")]
-    assert model.replies([short, long]) == model.replies([short]) + model.replies([long])
-    assert model.fits(long)
-    assert not model.fits([user("x" * 60)])
+    short, long = (model.chat.prompt_ids([user(text)]) for text in ("hi", "a much longer question"))
+    assert model.generate([short, long]) == model.generate([short]) + model.generate([long])

@@ -1,6 +1,7 @@
 """Whole runs, through real services."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from transformers import PreTrainedModel, TrainingArguments
 from typer.testing import CliRunner
 
 from kernel_env.env_client import EnvClient
+from kernel_env.errors import SetupError
 from kernel_env_cli.main import app
 from trainer.arguments import check_settings
 from trainer.config import read_config
@@ -23,8 +25,10 @@ from trainer.episode_log import EpisodeWriter, read_run
 from trainer.episodes import Episode, Turn
 from trainer.evaluation import play_model
 from trainer.models import LocalModel, load_chat, load_model
+from trainer.phases import warm_start_examples
 from trainer.rollouts import PlayOptions
 from trainer.run_folder import read_metrics
+from trainer.run_record import hold
 from trainer.tiny_model import build_tiny_model
 from trainer.training import train
 from trainer.warm_start import sft_trainer, to_examples
@@ -128,7 +132,18 @@ def test_a_warm_start_teaches_the_best_logged_episodes(configure, tiny, address,
     assert [episode.best_speedup for episode in episodes] == [4, 4]
 
 
-@pytest.mark.parametrize("environment", ["kernel", "sql", "countdown"])
+def test_a_warm_start_learns_no_eval_task_unless_it_is_named(configure, tiny, address, tmp_path):
+    with EnvClient(address) as env, EpisodeWriter(tmp_path / "episodes.jsonl") as writer:
+        first = env.reset(seed=0, split="eval", max_turns=1)
+        turn = Turn.from_observation(env.step(first, tiny.replies["fast"]), tiny.replies["fast"])
+        writer.write(Episode.from_reset(first, "kernel").with_turn(turn))
+    config, chat = configure(warm_start=tmp_path, task_ids=(), environment="Kernel"), load_chat(tiny.name)
+    with pytest.raises(SetupError, match="no correct kernel episode in the train split"):
+        warm_start_examples(config, chat)
+    assert len(warm_start_examples(replace(config, task_ids=(first.task_id,)), chat)) == 1
+
+
+@pytest.mark.parametrize("environment", ["kernel", "sql", "countdown", "examples.own_environment:Guess"])
 def test_the_command_starts_its_services_and_trains_on_any_environment(tiny, tmp_path, environment):
     recipe = tmp_path / "recipe.yaml"
     recipe.write_text("steps: 9\ntasks_per_step: 1\ngroup_size: 2\nmax_reply_tokens: 2\nmax_turns: 2\n")
@@ -172,8 +187,8 @@ def refusal(tiny, address, tmp_path, monkeypatch):
         ("--set max_reply_tokens=8192", "don't fit in a window of 8192"),
         ("--environment chess", "chess"),
         ("--rubric kevin", "--rubric can't change the running service"),
-        ("--warm-start /dev/null/none", "has no episodes.jsonl"),
-        ("--model /dev/null/none", "can't load the tokenizer"),
+        ("--warm-start /dev/null/none", "no such file or folder"),
+        ("--model /dev/null/none", "no such folder"),
     ],
 )
 def test_a_bad_setting_is_refused_before_any_weights_load(refusal, flags, cause):
@@ -196,6 +211,33 @@ def test_a_model_without_a_chat_template_is_refused_before_any_weights_load(refu
 def test_an_earlier_run_is_never_overwritten(refusal, tmp_path):
     (tmp_path / "run" / "checkpoint-5").mkdir(parents=True)
     assert "holds an earlier run: give --resume" in refusal()
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "cause"),
+    [
+        ("README.md", [], "training would overwrite"),
+        ("episodes.jsonl", ["--resume"], "holds a baseline run"),
+        ("model", ["--resume"], "no train.json to compare with"),
+    ],
+)
+def test_a_folder_with_other_work_in_it_is_refused(refusal, tmp_path, name, flags, cause):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run" / name).write_text("mine")
+    assert cause in refusal(*flags)
+    assert [(path.name, path.read_text()) for path in (tmp_path / "run").iterdir()] == [(name, "mine")]
+
+
+def test_a_run_resumes_only_as_what_it_was_and_only_from_a_checkpoint(configure, logged_run):
+    train(config := configure(max_turns=1, resume=True))
+    for change in ({"environment": "sql"}, {"lora_rank": 2}, {"model": "m"}, {"warm_start": logged_run}):
+        with pytest.raises(SetupError, match=f"other settings .{min(change)} was"):
+            train(replace(config, steps=2, **change))
+    with hold(config.out), pytest.raises(SetupError, match="another run is writing"):
+        train(config)
+    shutil.rmtree(config.out / "checkpoint-1")
+    with pytest.raises(SetupError, match="no checkpoint left"):
+        train(config)
 
 
 @pytest.mark.parametrize("recipe", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda path: path.name)

@@ -92,10 +92,16 @@ def _ordered_tasks(address: str, settings: Settings) -> list[str]:
     # Asked for even beside named tasks: it refuses a wrong address or environment before anything is written.
     with EnvClient(address) as env:
         listed = env.list_tasks(settings.environment, split=settings.split, difficulty=settings.difficulty)
-    if settings.task_ids:
-        return list(dict.fromkeys(settings.task_ids))
-    if not listed:
-        raise SetupError(f"the {settings.environment} environment has no task of that split and difficulty")
+        if settings.task_ids:
+            return list(dict.fromkeys(settings.task_ids))
+        if not listed:
+            known = ", ".join(
+                sorted({task.difficulty for task in env.list_tasks(settings.environment)} - {""})
+            )
+            raise SetupError(
+                f"the {settings.environment} environment has no task of that split and difficulty; "
+                f"its difficulties are: {known or 'none'}"
+            )
     tasks = sorted(task.id for task in listed)
     random.Random(settings.seed).shuffle(tasks)
     return tasks

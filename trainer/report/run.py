@@ -7,11 +7,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainer.baseline.settings import recorded_model
 from trainer.episode_log import EpisodeLogError, log_paths, read_run
 from trainer.episodes import Episode, Turn
 from trainer.report.kernels import BestKernel, keep_best
 from trainer.report.transcripts import transcript
+from trainer.run_record import recorded_model
 from trainer.summary import Summary, summarize
 
 # The browser unpacks one chunk to show one episode.

@@ -1,0 +1,16 @@
+"""Which split a task is in. The env service draws by it, and the trainer keeps `eval` out of a warm start."""
+
+import hashlib
+
+from kernel_env.v1.env_pb2 import SPLIT_EVAL, SPLIT_TRAIN, Split
+
+EVAL_PERCENT = 20
+
+
+def stable_hash(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:8], "big")
+
+
+def split_of(task_id: str) -> Split.ValueType:
+    """Changing this would move eval tasks into users' training sets."""
+    return SPLIT_EVAL if stable_hash(task_id) % 100 < EVAL_PERCENT else SPLIT_TRAIN

@@ -1,0 +1,69 @@
+"""Keeps a folder to one run, baseline or training: one writer at a time, and one set of settings."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from kernel_env.errors import SetupError
+
+FORMAT_VERSION = 1
+BASELINE_SETTINGS = "run.json"
+TRAINING_SETTINGS = "train.json"
+
+
+@contextmanager
+def hold(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SetupError(f"another run is writing to {folder}") from None
+        yield
+    finally:
+        os.close(lock)
+
+
+def write_record(path: Path, values: Mapping[str, object]) -> None:
+    fresh = path.with_name(f".{path.name}.new")
+    fresh.write_text(json.dumps({"format_version": FORMAT_VERSION, **values}, indent=2) + "\n")
+    fresh.replace(path)
+
+
+def refuse_changes(path: Path, settings: Mapping[str, object]) -> None:
+    """Raises unless `path` records these very settings."""
+    if not path.is_file():
+        raise SetupError(f"{path.parent} holds a run but no {path.name} to compare with: give another --out")
+    # As they would be read back, with lists for tuples.
+    recorded, wanted = _read_record(path), json.loads(json.dumps(settings))
+    changes = [
+        f"{name} was {json.dumps(recorded.get(name))} and is now {json.dumps(wanted.get(name))}"
+        for name in wanted | recorded
+        if recorded.get(name) != wanted.get(name)
+    ]
+    if changes:
+        raise SetupError(
+            f"{path.parent} holds a run with other settings ({'; '.join(changes)}): "
+            "repeat those to resume it, or give another --out"
+        )
+
+
+def recorded_model(run: Path) -> str:
+    """The model that a run began with, given its folder or one of its logs. Empty if none is recorded."""
+    folder = run.parent if run.is_file() else run
+    records = (folder / name for name in (BASELINE_SETTINGS, TRAINING_SETTINGS))
+    return next((str(_read_record(path).get("model", "")) for path in records if path.is_file()), "")
+
+
+def _read_record(path: Path) -> dict[str, object]:
+    try:
+        recorded = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise SetupError(f"{path}: {error}") from error
+    if not isinstance(recorded, dict) or recorded.pop("format_version", None) != FORMAT_VERSION:
+        raise SetupError(f"{path} is not a run's settings, or needs a newer kernel-env")
+    return recorded
