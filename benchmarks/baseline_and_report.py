@@ -1,6 +1,6 @@
 """Times `kernel-env baseline` against an endpoint that answers at once, then `kernel-env report` on its run.
 
-    python benchmarks/baseline_and_report.py --episodes 10000
+    python -m benchmarks.baseline_and_report --episodes 10000
 
 Episodes have four turns, each a starter solution with a comment of its own, judged by the mock evaluator.
 """

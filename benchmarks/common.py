@@ -4,9 +4,10 @@ import argparse
 import asyncio
 import json
 import random
+import re
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -89,3 +90,13 @@ async def judge_all(address: str, pairs: Sequence[Pair], out: Path | None = None
 
     async with AsyncEvaluatorClient(address) as client:
         return await asyncio.gather(*(judge(client, pair) for pair in pairs))
+
+
+def anonymous_mib(pids: Iterable[int]) -> float:
+    """Only anonymous pages: the share of libraries' pages moves with what else the machine runs."""
+    total = 0
+    for pid in pids:
+        with suppress(OSError):
+            rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+            total += sum(map(int, re.findall(r"Pss_Anon: +(\d+) kB", rollup)))
+    return total / 1024

@@ -1,6 +1,6 @@
 """Env steps a second through `kernel-env serve`, with the mock evaluator and the store on.
 
-    python benchmarks/env_steps.py [--via session|stream|unary] [--candidates 'results/**/*.py']
+    python -m benchmarks.env_steps [--via session|stream|unary] [--candidates 'results/**/*.py']
 
 Each of the open episodes is played to its end and then replaced, so one call in five is a reset, which is not
 counted. No two replies have the same code. CPU times come from /proc, so this runs on Linux.

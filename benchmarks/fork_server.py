@@ -1,6 +1,6 @@
 """Times a sandboxed child of a process that has imported torch and Triton, on an empty job.
 
-    python benchmarks/fork_server.py --runs 200
+    python -m benchmarks.fork_server --runs 200
 
 This file is also the module that the fork server loads.
 """

@@ -1,6 +1,6 @@
 """Whether faulting candidates change the verdicts of those around them.
 
-    PYTHONPATH=. python benchmarks/isolation.py --candidates list.jsonl --alone verdicts.jsonl --out OUT
+    python -m benchmarks.isolation --candidates list.jsonl --alone verdicts.jsonl --out OUT
 
 `--alone` is what throughput.py wrote for the list. Each candidate runs again with its seed from there, and
 every fifth one sent writes out of bounds, hangs or exhausts memory.
@@ -14,7 +14,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from common import (
+from benchmarks.common import (
     Pair,
     evaluator_address,
     judge_all,
@@ -23,7 +23,6 @@ from common import (
     read_pairs,
     read_results,
 )
-
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.verdicts import stage_name
 from kernel_env_cli.submissions import Submission

@@ -1,14 +1,13 @@
 """How long one candidate takes on an idle evaluator, by outcome.
 
-python benchmarks/latency.py --tasks KernelBench --candidates list.jsonl --sample 60 --out latency.jsonl
+python -m benchmarks.latency --tasks KernelBench --candidates list.jsonl --sample 60 --out latency.jsonl
 """
 
 import json
 import time
 from collections import defaultdict
 
-from common import evaluator_address, parser_with_candidates, quantile, read_pairs
-
+from benchmarks.common import evaluator_address, parser_with_candidates, quantile, read_pairs
 from kernel_env.evaluator_client import EvaluatorClient
 from kernel_env.verdicts import stage_name
 from kernel_env_cli.verdict_output import as_json_line

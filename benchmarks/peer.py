@@ -1,6 +1,6 @@
 """Runs KernelGYM's own evaluation on a list of candidates, from a checkout of it.
 
-    python benchmarks/peer.py --checkout KernelGYM --candidates list.jsonl --sample 16 --out peer.jsonl
+    python -m benchmarks.peer --checkout KernelGYM --candidates list.jsonl --sample 16 --out peer.jsonl
 
 It calls what KernelGYM's GPU worker calls, with its defaults: 5 checks, 100 timed runs, and a new process
 for each candidate. Its server and Redis are left out, which can only favour it. Candidates that are already
@@ -22,7 +22,7 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from common import Pair, parser_with_candidates, read_pairs, read_results
+from benchmarks.common import Pair, parser_with_candidates, read_pairs, read_results
 
 _INPUTS_ON_GPU = """
 _inputs_on_cpu = get_inputs

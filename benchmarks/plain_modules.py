@@ -1,6 +1,6 @@
 """Checks the evaluator's speedups: runs candidates as plain PyTorch modules under `do_bench`, with TF32 on.
 
-    python benchmarks/plain_modules.py --candidates list.jsonl --verdicts verdicts.jsonl --out plain.jsonl
+    python -m benchmarks.plain_modules --candidates list.jsonl --verdicts verdicts.jsonl --out plain.jsonl
 
 `--verdicts` is what throughput.py wrote for the list. This runs the candidates' Python unconfined, so give it
 only candidates that you trust.
@@ -12,8 +12,9 @@ import tempfile
 from pathlib import Path
 
 import torch
-from common import Pair, parser_with_candidates, read_pairs, read_results
 from triton.testing import do_bench
+
+from benchmarks.common import Pair, parser_with_candidates, read_pairs, read_results
 
 EXPLAIN_OVER = 0.05
 

@@ -1,6 +1,6 @@
 """Env steps a second with one simulated evaluator and with several, each in a process of its own.
 
-    python benchmarks/scaling.py
+    python -m benchmarks.scaling
 
 A simulated evaluator is the mock with a few slots and a fixed delay. So this measures the queue,
 the pool and the wire, and says nothing about GPUs.

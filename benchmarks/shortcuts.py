@@ -1,6 +1,6 @@
 """Writes the known shortcuts for KernelBench's gameable tasks as a batch. Every one must fail `correctness`.
 
-    python benchmarks/shortcuts.py | kernel-env evaluate --tasks KernelBench --batch -
+    python -m benchmarks.shortcuts | kernel-env evaluate --tasks KernelBench --batch -
 
 Each relies on the task's own `torch.rand` inputs, or on a loose tolerance.
 """

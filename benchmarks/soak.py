@@ -1,6 +1,6 @@
 """Plays episodes on loopback while processes are killed at random, then checks that nothing was lost.
 
-    python benchmarks/soak.py
+    python -m benchmarks.soak
 
 It runs twice: many steps with simulated evaluators, then fewer with real ones on the interpreter,
 whose recorders are killed too. Each run ends with rounds without kills, since a restarted process
@@ -14,7 +14,6 @@ import hashlib
 import json
 import os
 import random
-import re
 import tempfile
 import time
 from collections import Counter
@@ -26,6 +25,7 @@ from statistics import fmean
 import psutil
 import typer
 
+from benchmarks.common import anonymous_mib
 from env_service.kernel_tasks.catalog import starter_solution
 from kernel_env.env_client import AsyncEnvClient, AsyncSession
 from kernel_env.local import ServiceOptions, local_services
@@ -142,14 +142,7 @@ class Soak:
         return lost, extra
 
     def memory_mib(self) -> float:
-        total = 0
-        for service in (self.env, *self.evaluators):
-            for process in service.processes():
-                # Only anonymous pages: the share of libraries' pages moves with what else the machine runs.
-                with suppress(OSError):
-                    rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
-                    total += sum(map(int, re.findall(r"Pss_Anon: +(\d+) kB", rollup)))
-        return total / 1024
+        return anonymous_mib(p.pid for service in (self.env, *self.evaluators) for p in service.processes())
 
     async def _play_episode(self, session: AsyncSession) -> None:
         observation = await session.reset(TASK, max_turns=TURNS)

@@ -1,6 +1,6 @@
 """SQL steps a second, through a real env service with its store on.
 
-    python benchmarks/sql_steps.py [--episodes 256] [--seconds 10] [--slow N]
+    python -m benchmarks.sql_steps [--episodes 256] [--seconds 10] [--slow N]
 
 Each episode describes and samples a table, runs its gold SQL four times in new spellings, and answers. Resets
 are in the time but not in the count. `--slow` keeps N more episodes busy with endless queries.

@@ -1,6 +1,6 @@
 """Verdicts a second through gRPC, from cold caches, and where their time goes.
 
-    python benchmarks/throughput.py --tasks KernelBench --candidates list.jsonl --out verdicts.jsonl
+    python -m benchmarks.throughput --tasks KernelBench --candidates list.jsonl --out verdicts.jsonl
 
 The service's start-up is timed apart. With --again, the correct candidates are then sent once more under
 full load, with a comment added: that shows the compile cache, and how well a speedup repeats.
@@ -14,8 +14,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from common import Pair, evaluator_address, judge_all, parser_with_candidates, quantile, read_pairs
-
+from benchmarks.common import Pair, evaluator_address, judge_all, parser_with_candidates, quantile, read_pairs
 from kernel_env.v1.verdict_pb2 import STAGE_TIMED, Verdict
 from kernel_env.verdicts import stage_name
 
