@@ -2,6 +2,7 @@
 
 import itertools
 import time
+import weakref
 from collections.abc import Callable
 
 import torch
@@ -22,7 +23,7 @@ class Stopwatch:
     def __init__(self, device: torch.device) -> None:
         cache_bytes = torch.cuda.get_device_properties(device).L2_cache_size
         self._flush = torch.empty(max(2 * cache_bytes, 1 << 20) // 8, dtype=torch.int64, device=device)
-        self._owner: int | None = None
+        self._owner: Callable[[], object] = lambda: None
         self._queueing_s: list[float] = []
 
     def time(self, owner: object, steps: int, run: Callable[[Tick], None]) -> float:
@@ -33,8 +34,8 @@ class Stopwatch:
         return self._laps(owner, steps, run, every_step=True)
 
     def _laps(self, owner: object, steps: int, run: Callable[[Tick], None], every_step: bool) -> list[float]:
-        if self._owner != id(owner):
-            self._owner, self._queueing_s = id(owner), []
+        if self._owner() is not owner:
+            self._owner, self._queueing_s = weakref.ref(owner), []
         # A first run loads libraries, so its host time says nothing about the next.
         guess_s = GUESSED_STEP_S * min(steps, STEPS_PER_LAP)
         lead_s = min(
