@@ -12,8 +12,12 @@ MAX_DEPTH = 20
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _LOOSEST_FIRST = (("+", "-"), ("*", "/"))
 _CLOSERS = {"(": ")", "[": "]"}
-_TYPESET = str.maketrans("\N{MULTIPLICATION SIGN}\N{DIVISION SIGN}\N{MINUS SIGN}", "*/-")
-_TOKEN = re.compile(r"[0-9]+|\S")
+_SPELLINGS = {
+    **dict.fromkeys(("\N{MULTIPLICATION SIGN}", "x", r"\times", r"\cdot"), "*"),
+    **dict.fromkeys(("\N{DIVISION SIGN}", r"\div"), "/"),
+    "\N{MINUS SIGN}": "-",
+}
+_TOKEN = re.compile(r"[0-9]+|\\[a-z]+|\S")
 
 
 class BadExpression(ValueError):
@@ -30,7 +34,7 @@ def evaluate(text: str) -> Evaluated:
     """The value of whole numbers joined by + - * / and brackets, and the numbers used."""
     if len(text) > MAX_CHARS:
         raise BadExpression(f"it is longer than {MAX_CHARS} characters")
-    parser = _Parser(_TOKEN.findall(text.translate(_TYPESET)))
+    parser = _Parser([_SPELLINGS.get(token, token) for token in _TOKEN.findall(text)])
     try:
         value = parser.chain(level=0, depth=0)
     except ZeroDivisionError:

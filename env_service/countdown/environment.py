@@ -90,12 +90,17 @@ def _last_answer(reply: str) -> str | None:
     return answers[-1].strip() if answers else None
 
 
+def _without_target(expression: str, target: int) -> str:
+    """One side of an equation whose other side is the target."""
+    left, equals, right = (side.strip() for side in expression.partition("="))
+    return left if right == str(target) else right if equals and left == str(target) else expression
+
+
 def _mistake(expression: str | None, puzzle: Puzzle) -> str | None:
     if expression is None:
         return "the reply has no <answer>...</answer>"
-    left, _, right = expression.partition("=")
     try:
-        evaluated = evaluate(left if right.strip() == str(puzzle.target) else expression)
+        evaluated = evaluate(_without_target(expression.strip("`$"), puzzle.target))
     except BadExpression as error:
         return str(error)
     if sorted(evaluated.numbers) != sorted(puzzle.numbers):

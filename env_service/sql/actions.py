@@ -50,4 +50,6 @@ def read_action(reply: Reply) -> SqlAction:
     argument = argument.strip()
     if argument.endswith("`") and (argument.startswith("`") or argument.count("`") == 1):
         argument = argument.removeprefix("`").removesuffix("`")
+    if verb == "query" and argument.startswith("<"):
+        argument = argument[1:].removesuffix(">")
     return SqlAction(**{verb: argument})

@@ -28,6 +28,9 @@ _BULLET = re.compile(r"^[ \t]*(?:[-*•]|\d{1,3}[.)])[ \t]+", re.MULTILINE)
 _SEPARATORS = [
     re.compile(marks) for marks in (r"\n", r"[\n|]", r"[\n|;]", r"[\n|;]|, ", r"[\n|;,]", r"[\n|;,]|: ")
 ]
+_SENTENCE = re.compile(r"[A-Z]\S*+(?: \S++){2,}+(?<=[.!])")
+# Models copy the brackets of the prompt's "<value>".
+_BOXED = re.compile(r"<(.+)>|\$?\\boxed\{(.+)\}\$?\.?", re.DOTALL)
 _WRAPPING = " \"'`*"
 # Curly quotes and the minus sign.
 _TYPESET = str.maketrans("\u2018\u2019\u201c\u201d\u2212", "''\"\"-")
@@ -41,10 +44,19 @@ def is_right(answer: str, gold: Rows) -> bool:
         return False
     count = len(gold) * len(gold[0])
     with_commas = {cell for row in gold for cell in row if isinstance(cell, str) and "," in cell}
-    readings = set(map(tuple, _readings(answer.strip())))
+    readings = {tuple(cells) for text in {answer.strip(), _bare(answer)} for cells in _readings(text)}
     if with_commas:
         readings |= {_rejoin(cells, with_commas) for cells in readings}
     return any(_matches(cells, gold) for cells in readings if len(cells) == count)
+
+
+def _bare(answer: str) -> str:
+    """Without the sentences that explain it on later lines, or a box around it."""
+    lines = answer.strip().split("\n")
+    while len(lines) > 1 and _SENTENCE.fullmatch(lines[-1].strip()):
+        lines.pop()
+    text = "\n".join(lines).strip()
+    return (boxed[1] or boxed[2]) if (boxed := _BOXED.fullmatch(text)) else text
 
 
 def _readings(answer: str) -> Iterator[list[str]]:

@@ -87,7 +87,7 @@ def _match_table(typed: str, tables: list[str]) -> str | None:
         return typed
     folded = {table.casefold(): table for table in tables}
     name = typed.strip().casefold()
-    return folded.get(name) or folded.get(name.rstrip(";.").strip("\"'`[]*"))
+    return folded.get(name) or folded.get(name.rstrip(";.").strip("\"'`[]<>*"))
 
 
 def _quote(name: str) -> str:

@@ -54,6 +54,8 @@ def test_the_prompt_names_the_numbers_and_the_target(env):
         ("10,20,5=35", "<answer>10 + 20 + 5</answer>"),
         ("8,3=24", "<answer>8 * 3</answer>"),
         ("8,3=24", "I put it in <answer> tags: <answer>8 \N{MULTIPLICATION SIGN} 3</answer>"),
+        ("8,3=24", r"<answer>$24 = 8 \times 3$</answer>"),
+        ("8,3=24", "<answer>`8 x 3`</answer>"),
         ("3,3,8,8=24", "<answer>8 / (3 - 8 / 3)</answer>"),
     ],
 )
@@ -70,6 +72,7 @@ def test_a_right_answer_earns_1(env, puzzle, reply):
         ("25 + 25 + 25", "exactly once"),
         ("25 + 50 + 0", "exactly once"),
         ("50 - 25 = 75", "gives 25"),
+        ("75 = 75", "exactly once"),
         ("25 + 50 = 76", "found '='"),
         ("25.0 + 50", "found '.'"),
         ("", "ends where a number"),

@@ -34,7 +34,7 @@ def test_a_reset_shows_the_question_and_only_the_table_names(env):
 
 
 def test_describe_shows_columns_types_and_the_row_count(play):
-    (seen,) = play("DESCRIBE: cafes")
+    (seen,) = play("DESCRIBE: <cafes>")
     assert seen.sql.result == "cafes: 14 rows\nid INTEGER\nname TEXT\ncity TEXT\nseats INTEGER"
     assert seen.text == f"{seen.sql.result}\nSteps left: 14"
 

@@ -18,6 +18,10 @@ ANSWERS = {
         ["1347", "1347.0", "1,347", '"1347"', "**1347**", "1347.", "[1347]", "`1347`", "1.347e3"],
         ["1348", "1347.4", "13,47", "-1347", "1347, 1348", "1347 or 1348", "1346\n1347", "nan", "1e999", ""],
     ),
+    "roastery/01": (
+        ["<36>", r"$\boxed{36}$", "36\nThat is the count.\nThe query showed it!"],
+        ["<35, 36>", "35\nOr it could be 36.", "36\n35", "It is 35.\n36"],
+    ),
     "roastery/03": (["22.8125", "22.81", "23", "22.6", "$22.81"], ["23.1", "22.5", "inf", "1e999", "22-23"]),
     "railway/16": (["64.3%", "64.29"], ["0.643"]),
     "railway/05": (["0108", "'0108'"], ["108", "108.0"]),
@@ -77,6 +81,7 @@ def test_answers_are_judged_as_models_type_them(play, task):
         pytest.param("[" * 9000 + "]" * 9000, [[1]], False, id="deep"),
         pytest.param("-" * 19_000 + "1", [[1]], False, id="signs"),
         pytest.param("[0x" + "f" * 9000 + "]", [[1]], False, id="hex"),
+        pytest.param("1\nA" + " a" * 9000, [[1]], False, id="no full stop"),
         pytest.param("9" * 19_000, [[1.0]], False, id="huge"),
     ],
 )
@@ -103,6 +108,7 @@ def test_several_answers_in_a_reply_are_one_guess(play):
         ("Final answer: 42\n\nBecause of the count.", {"answer": "42"}),
         ("QUERY:\n```sql\nSELECT 1\n\nFROM t\n```\nThat counts.", {"query": "SELECT 1\n\nFROM t"}),
         ("```\nQUERY: SELECT `a` FROM `t`\n```", {"query": "SELECT `a` FROM `t`"}),
+        ("QUERY: <SELECT 1 > 0>", {"query": "SELECT 1 > 0"}),
         ("`QUERY: SELECT 1`", {"query": "SELECT 1"}),
         ("QUERY: SELECT 1\n\nFROM t\n\nThis gives one.", {"query": "SELECT 1\n\nFROM t"}),
         ("QUERY: SELECT 1\nANSWER: 1", {"query": "SELECT 1"}),
