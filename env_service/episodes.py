@@ -1,28 +1,25 @@
 """Plays episodes of any environment. A turn is played once, and answered only when it is on the disk."""
 
-import hashlib
 import math
-import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 from grpc import StatusCode
 
-from env_service import metrics
+from env_service import metrics, requests
 from env_service.environment import Environment, Outcome, Turn
 from env_service.event_log import EventLog
 from env_service.open_episodes import OpenEpisodes
-from env_service.options import MAX_TURNS, EnvOptions
+from env_service.options import EnvOptions
 from env_service.registry import find_environment
 from env_service.store import Episode, PlayedTurn, Store
 from env_service.task_index import TaskIndex
-from kernel_env.details import get_detail, set_detail
+from kernel_env.details import set_detail
 from kernel_env.env_calls import new_episode_id
 from kernel_env.errors import StatusError
 from kernel_env.v1.env_pb2 import (
-    Action,
     EpisodeState,
     ListTasksRequest,
     ListTasksResponse,
@@ -32,7 +29,6 @@ from kernel_env.v1.env_pb2 import (
 )
 
 MAX_CALL_BYTES = 1024**3
-_EPISODE_ID = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
 _Request = TypeVar("_Request", ResetRequest, StepRequest)
 
 
@@ -108,8 +104,8 @@ class Episodes:
 
     async def _reset(self, request: ResetRequest, episode_id: str) -> Observation:
         environment = self._environment(request.environment)
-        _check_limits(request, episode_id)
-        digest = _digest(request)
+        requests.check_limits(request, episode_id)
+        digest = requests.digest(request)
         if request.episode_id and (first := await self._store.turn(episode_id, 0)):
             if first.request_digest != digest:
                 raise StatusError(StatusCode.ALREADY_EXISTS, f"another request began episode {episode_id}")
@@ -127,13 +123,13 @@ class Episodes:
     async def _step(self, request: StepRequest, episode_id: str) -> Observation:
         episode = await self.open.get(episode_id)
         environment = self._environment(episode.environment, StatusCode.FAILED_PRECONDITION)
-        action = _read_action(environment, request.action)
-        digest = _digest(request.action)
+        action = requests.read_action(environment, request.action)
+        digest = requests.digest(request.action)
         if 0 < request.turn <= episode.turn:
             first = await self._store.turn(episode_id, request.turn)
             if first and first.request_digest == digest:
                 return _answer_again(first)
-        _check_is_next(episode, request.turn)
+        requests.check_is_next(episode, request.turn)
         turn = Turn(episode.task_id, episode.turn + 1, episode.max_turns)
         state = environment.state_type.FromString(episode.state)
         outcome = await environment.step(turn, state, action)
@@ -178,44 +174,6 @@ class Episodes:
         return environment
 
 
-def _check_limits(request: ResetRequest, episode_id: str) -> None:
-    if not _EPISODE_ID.fullmatch(episode_id):
-        raise StatusError(
-            StatusCode.INVALID_ARGUMENT, 'episode_id may have up to 128 letters, digits and "-_.:/"'
-        )
-    if request.max_turns > MAX_TURNS:
-        raise StatusError(
-            StatusCode.INVALID_ARGUMENT, f"max_turns is {request.max_turns}; the limit is {MAX_TURNS}"
-        )
-
-
-def _check_is_next(episode: Episode, turn: int) -> None:
-    if episode.done:
-        why = f"is over: it ended at turn {episode.turn}"
-    elif 0 < turn <= episode.turn:
-        why = f"has played turn {turn} with another action; its next is {episode.turn + 1}"
-    elif turn > episode.turn + 1:
-        why = f"can't play turn {turn}: its next is {episode.turn + 1}"
-    else:
-        return
-    raise StatusError(StatusCode.FAILED_PRECONDITION, f"episode {episode.id} {why}")
-
-
-def _read_action(environment: Environment, action: Action) -> Message:
-    if action.HasField("reply"):
-        return action.reply
-    kind = environment.action_type
-    try:
-        if kind and (typed := get_detail(action, kind)) is not None:
-            return typed
-        given = f"a `{field}` action" if (field := action.WhichOneof("kind")) else "no action"
-    except DecodeError:
-        given = "bytes that do not parse"
-    takes = f"a Reply or a {kind.DESCRIPTOR.name}" if kind else "a Reply"
-    message = f"the step has {given}, and the {environment.name} environment takes {takes}"
-    raise StatusError(StatusCode.INVALID_ARGUMENT, message)
-
-
 def _observation(episode_id: str, turn: Turn, outcome: Outcome, discount: float | None) -> Observation:
     observation = Observation(
         episode_id=episode_id,
@@ -237,10 +195,6 @@ def _observation(episode_id: str, turn: Turn, outcome: Outcome, discount: float 
     if outcome.detail is not None:
         set_detail(observation, outcome.detail)
     return observation
-
-
-def _digest(request: Message) -> bytes:
-    return hashlib.sha256(request.SerializeToString(deterministic=True)).digest()[:16]
 
 
 def _answer_again(first: PlayedTurn) -> Observation:

@@ -7,6 +7,7 @@ from functools import cache
 from typing import TypeVar
 
 from google.protobuf.descriptor import Descriptor
+from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from kernel_env.v1.env_pb2 import Action, EpisodeState, Observation
@@ -33,3 +34,12 @@ def get_detail(holder: Holder, kind: type[Detail]) -> Detail | None:
         return getattr(holder, field) if holder.HasField(field) else None  # type: ignore[arg-type]
     detail = kind()
     return detail if holder.custom.Unpack(detail) else None
+
+
+def detail_as_json(observation: Observation) -> dict[str, object]:
+    if (name := observation.WhichOneof("detail")) is None:
+        return {}
+    try:
+        return MessageToDict(getattr(observation, name), preserving_proto_field_name=True)
+    except TypeError:  # A user's own message, whose schema this process has not imported.
+        return {"@type": observation.custom.type_url}

@@ -13,12 +13,12 @@ os.environ.setdefault("FASTMCP_CHECK_FOR_UPDATES", "off")
 import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
-from google.protobuf.json_format import MessageToDict
 from grpc import StatusCode
 from openenv.core.env_server import Action, Environment, HTTPEnvServer, Observation, State
 from pydantic import ConfigDict, Field, model_validator
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from kernel_env.details import detail_as_json
 from kernel_env.env_client import Session
 from kernel_env.errors import StatusError
 from kernel_env.v1 import env_pb2
@@ -80,7 +80,15 @@ class Adapter(Environment):
         # A trainer may pass its seed with every reset, also with one that names the task.
         seed = None if options.get("task_id") else seed
         self._last = env_pb2.Observation()
-        return self._show(self._stream.reset(seed=seed, episode_id=episode_id, **options).result())
+        options |= {"seed": seed, "episode_id": episode_id}
+        try:
+            answer = self._stream.reset(**options)
+        except (TypeError, ValueError) as error:
+            given = {name: value for name, value in options.items() if value}
+            raise StatusError(
+                StatusCode.INVALID_ARGUMENT, f"can't reset with {given!r:.200}: {error}"
+            ) from None
+        return self._show(answer.result())
 
     def step(self, action: ReplyAction, timeout_s: float | None = None, **options: Any) -> Observation:
         if not self._last.episode_id:
@@ -89,8 +97,7 @@ class Adapter(Environment):
 
     @property
     def state(self) -> EpisodeState:
-        last, field = self._last, self._last.WhichOneof("detail")
-        typed = field not in (None, "custom")
+        last = self._last
         return EpisodeState(
             episode_id=last.episode_id or None,
             step_count=last.turn,
@@ -98,9 +105,7 @@ class Adapter(Environment):
             correct=last.correct,
             discount=last.discount if last.HasField("discount") else None,
             reward_parts={part.name: part.score for part in last.reward_parts},
-            detail=MessageToDict(getattr(last, str(field)), preserving_proto_field_name=True)
-            if typed
-            else {},
+            detail=detail_as_json(last),
         )
 
     def _show(self, seen: env_pb2.Observation) -> Observation:

@@ -38,7 +38,8 @@ def train(
     """Train a model on an environment with multi-turn GRPO."""
     from kernel_env.errors import SetupError
     from kernel_env.logs import configure_logging
-    from trainer.config import parse_yaml, read_config
+    from trainer.config import read_config
+    from trainer.typed_yaml import parse_yaml
 
     flags = {
         "model": model,

@@ -10,8 +10,9 @@ from transformers import TrainingArguments
 from trl.trainer.grpo_config import GRPOConfig
 
 from kernel_env.errors import SetupError
-from trainer.config import TrainConfig, convert, unknown_setting
+from trainer.config import TrainConfig
 from trainer.rollout_func import check_backend
+from trainer.typed_yaml import convert, unknown_setting
 
 # Each of these has a setting of its own, which other parts of the run read too.
 _SET_ELSEWHERE = {

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from google.protobuf.json_format import MessageToDict
 
-from kernel_env.details import get_detail
+from kernel_env.details import detail_as_json, get_detail
 from kernel_env.v1.env_pb2 import Observation
 from kernel_env.v1.kernel_pb2 import KernelObservation
 from kernel_env.verdicts import stage_name
@@ -43,7 +43,9 @@ class Turn:
     ) -> Self:
         """The turn in which `completion` earned `observation`."""
         judged = get_detail(observation, KernelObservation)
-        typed = _detail_fields(observation) if judged is None else _verdict_fields(judged)
+        typed: dict[str, Any] = (
+            {"detail": detail_as_json(observation)} if judged is None else _verdict_fields(judged)
+        )
         return cls(
             completion=completion,
             feedback=observation.text,
@@ -157,15 +159,6 @@ def episode_return(
 def environment_key(name: str) -> str:
     """How records spell an environment. Letter case counts only in an import path."""
     return name if ":" in name else name.lower()
-
-
-def _detail_fields(observation: Observation) -> dict[str, Any]:
-    if (name := observation.WhichOneof("detail")) is None:
-        return {}
-    try:
-        return {"detail": MessageToDict(getattr(observation, name), preserving_proto_field_name=True)}
-    except TypeError:  # A user's own message, whose schema this process has not imported.
-        return {"detail": {"@type": observation.custom.type_url}}
 
 
 def _verdict_fields(judged: KernelObservation) -> dict[str, Any]:

@@ -29,6 +29,9 @@ def hold(folder: Path) -> Iterator[None]:
 
 
 def write_record(path: Path, values: Mapping[str, object]) -> None:
+    """Replaces an earlier record, but never a user's own file of that name."""
+    if path.exists():
+        _read_record(path)
     fresh = path.with_name(f".{path.name}.new")
     fresh.write_text(json.dumps({"format_version": FORMAT_VERSION, **values}, indent=2) + "\n")
     fresh.replace(path)
@@ -65,5 +68,5 @@ def _read_record(path: Path) -> dict[str, object]:
     except ValueError as error:
         raise SetupError(f"{path}: {error}") from error
     if not isinstance(recorded, dict) or recorded.pop("format_version", None) != FORMAT_VERSION:
-        raise SetupError(f"{path} is not a run's settings, or needs a newer kernel-env")
+        raise SetupError(f"{path} was not written by kernel-env, or needs a newer one")
     return recorded

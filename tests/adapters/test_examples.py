@@ -1,32 +1,20 @@
-import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from env_service.kernel_tasks.catalog import starter_solution
 from kernel_env.env_client import EnvClient
-from kernel_env.local import ServiceOptions, local_services
+from tests.support import ROOT, mock_services
 
-ROOT = Path(__file__).parents[2]
 GUESS = "examples.own_environment:Guess"
 
 
 @pytest.fixture(scope="module")
-def env(tmp_path_factory):
-    script = tmp_path_factory.mktemp("mock") / "script.jsonl"
-    script.write_text(json.dumps({"speedup": 2}))
-    options = ServiceOptions(
-        environment=["kernel", "sql", GUESS],
-        rubric="examples.own_rubric:RUBRIC",
-        evaluator="mock",
-        mock_script=script,
-    )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(ROOT)
-        with local_services(options) as services, EnvClient(services.env) as env:
-            yield env
+def env():
+    options = {"environment": ["kernel", "sql", GUESS], "rubric": "examples.own_rubric:RUBRIC"}
+    with mock_services([{"speedup": 2}], **options) as services, EnvClient(services.env) as env:
+        yield env
 
 
 def test_the_text_loop_plays_an_episode(env):

@@ -4,15 +4,15 @@ from fractions import Fraction
 from random import Random
 
 import pytest
-from grpc import StatusCode
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from env_service.countdown.arithmetic import BadExpression, evaluate
 from kernel_env.env_client import EnvClient
-from kernel_env.errors import SetupError, StatusError
+from kernel_env.errors import SetupError
 from kernel_env.local import ServiceOptions, local_services
 from kernel_env.v1.countdown_pb2 import CountdownAction
+from tests.support import status
 from trainer.random_policy import play_random, transcript
 
 quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)
@@ -143,9 +143,8 @@ def test_no_puzzle_is_in_both_splits(env):
 
 
 def test_an_id_that_is_no_puzzle_is_not_found(env):
-    with pytest.raises(StatusError) as caught:
+    with status("NOT_FOUND"):
         env.reset("25+50")
-    assert caught.value.code is StatusCode.NOT_FOUND
 
 
 def test_a_task_path_is_refused(tmp_path):

@@ -1,16 +1,12 @@
 """What the env service's tests share: code to send, an evaluator to watch, and an environment of a user's."""
 
 import asyncio
-import time
-from contextlib import contextmanager
 
-import pytest
 from google.protobuf.wrappers_pb2 import Int64Value
 
 from env_service.environment import Environment, Outcome, TaskEntry
 from env_service.rubrics import part
 from evaluator_service.mock import MockEvaluator
-from kernel_env.errors import StatusError
 from kernel_env.replies import strip_thinking
 from kernel_env.v1.env_pb2 import Reply
 
@@ -67,20 +63,6 @@ def write_tasks(folder, ids):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{TASK}\n# {task_id}\n")
     return (folder,)
-
-
-@contextmanager
-def status(code, match=""):
-    with pytest.raises(StatusError, match=match or None) as caught:
-        yield
-    assert caught.value.code.name == code, caught.value
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline, "it never came about"
-        time.sleep(0.005)
 
 
 class WatchedEvaluator(MockEvaluator):

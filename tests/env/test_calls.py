@@ -14,7 +14,8 @@ from kernel_env.env_client import AsyncEnvClient, EnvClient
 from kernel_env.serving import ServerOptions
 from kernel_env.v1.env_pb2 import Action, Observation, Reply, ResetRequest, RolloutRequest, StepRequest
 from kernel_env.wire import MAX_REQUEST_BYTES
-from tests.env.support import COUNTER, RELU, WatchedEvaluator, eventually, reply, status
+from tests.env.support import COUNTER, RELU, WatchedEvaluator, reply
+from tests.support import eventually, status
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ from kernel_env.details import get_detail
 from kernel_env.errors import SetupError
 from kernel_env.v1.env_pb2 import ListTasksRequest
 from kernel_env.v1.kernel_pb2 import KernelAction
-from tests.env.support import COUNTER, RELU, WatchedEvaluator, status
+from tests.env.support import COUNTER, RELU, WatchedEvaluator
+from tests.support import status
 
 
 def test_a_users_own_environment_plays_with_its_own_messages(start):

@@ -9,7 +9,8 @@ from kernel_env.v1 import verdict_pb2 as stages
 from kernel_env.v1.env_pb2 import Action
 from kernel_env.v1.kernel_pb2 import KernelAction
 from kernel_env.verdicts import MAX_CODE_BYTES, make_verdict, stage_name
-from tests.env.support import KERNEL, RELU, WatchedEvaluator, eventually, reply, status
+from tests.env.support import KERNEL, RELU, WatchedEvaluator, reply
+from tests.support import eventually, status
 
 SCRIPT = [
     Rule("typo", "compile"),

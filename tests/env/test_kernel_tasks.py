@@ -8,7 +8,8 @@ from kernel_env.splits import split_of
 from kernel_env.v1 import evaluator_pb2, verdict_pb2
 from kernel_env.v1.env_pb2 import SPLIT_EVAL, SPLIT_TRAIN
 from kernel_env.v1.task_pb2 import FLAW_CONSTANT_OUTPUT, Finding, TaskAudit, TaskDescription, TensorSpec
-from tests.env.support import RELU, TASK, WatchedEvaluator, status, write_tasks
+from tests.env.support import RELU, TASK, WatchedEvaluator, write_tasks
+from tests.support import status
 
 IDS = [f"level{1 + number % 2}/{number}_Task" for number in range(30)]
 TRAIN = [task_id for task_id in IDS if split_of(task_id) == SPLIT_TRAIN]

@@ -13,7 +13,8 @@ from kernel_env.precheck import precheck
 from kernel_env.precheck_pool import PrecheckPool
 from kernel_env.v1.verdict_pb2 import STAGE_FORMAT
 from kernel_env.verdicts import MAX_CODE_BYTES, MAX_FEEDBACK_CHARS
-from tests.env.support import KERNEL, TASK, status
+from tests.env.support import KERNEL, TASK
+from tests.support import status
 
 TORCH_ONLY = KERNEL.replace("return relu(x)", "return torch.relu(x)")
 HEAD = KERNEL.partition("class ModelNew")[0]

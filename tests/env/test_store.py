@@ -15,7 +15,8 @@ from kernel_env.errors import SetupError
 from kernel_env.local import ServiceOptions, local_services
 from kernel_env.v1.env_pb2 import Observation
 from kernel_env.v1.verdict_pb2 import POLICY_ANY, POLICY_LIBRARY
-from tests.env.support import COUNTER, RELU, WatchedEvaluator, eventually, reply, status, write_tasks
+from tests.env.support import COUNTER, RELU, WatchedEvaluator, reply, write_tasks
+from tests.support import eventually, status
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
-from kernel_env.local import ServiceOptions, local_services
 from kernel_env_cli.main import app
+from tests.support import mock_services
 
 MOCK_SCRIPT = [
     {"contains": "# broken", "stage": "compile"},
@@ -75,11 +75,9 @@ def endpoint():
 
 
 @pytest.fixture(scope="package")
-def env(tmp_path_factory):
+def env():
     """The address of a real env service with all three environments, over the mock evaluator."""
-    script = tmp_path_factory.mktemp("mock") / "script.jsonl"
-    script.write_text("\n".join(map(json.dumps, MOCK_SCRIPT)))
-    with local_services(ServiceOptions(evaluator="mock", mock_script=script)) as services:
+    with mock_services(MOCK_SCRIPT) as services:
         yield services.env
 
 

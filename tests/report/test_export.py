@@ -31,6 +31,14 @@ def test_the_fastest_really_correct_kernel_of_each_task_is_exported_as_it_was_ju
     ]
 
 
+def test_an_export_does_not_overwrite_a_users_own_index(cli, out):
+    with EpisodeWriter(out / "episodes.jsonl") as log:
+        log.write(Episode("a", task_id="x", turns=(kernel("code", 1.0),)))
+    (out / "index.json").write_text("[1]")
+    assert "index.json was not written by kernel-env" in cli("report", out, "--export", out, status=2)
+    assert (out / "index.json").read_text() == "[1]"
+
+
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(st.sets(st.text("aA_/.\\ \0é", max_size=4) | st.text().map(lambda text: "a" * 300 + text)))
 def test_any_task_ids_get_distinct_importable_file_names(task_ids):

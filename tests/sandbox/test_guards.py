@@ -7,12 +7,12 @@ import select
 import signal
 import socket
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
 from evaluator_service.sandbox.processes import activity_of
+from tests.support import eventually
 
 every_role = pytest.mark.parametrize("role", ["recorder", "compiler", "gpu"])
 LIBC = "import ctypes; libc = ctypes.CDLL(None, use_errno=True)\n"
@@ -21,13 +21,6 @@ LIBC = "import ctypes; libc = ctypes.CDLL(None, use_errno=True)\n"
 def assert_refused(result):
     assert result.ending == "DIED", result
     assert "PermissionError" in result.output, result
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @every_role

@@ -1,13 +1,12 @@
 import json
 
 import pytest
-from grpc import StatusCode
 
 from env_service.sql.questions import SHIPPED
 from kernel_env.env_client import EnvClient
-from kernel_env.errors import StatusError
 from kernel_env.local import ServiceOptions, local_services
 from kernel_env.v1.sql_pb2 import SqlAction
+from tests.support import status
 from trainer.random_policy import play_random, transcript
 
 QUESTIONS = {
@@ -68,9 +67,8 @@ def test_an_answer_ends_the_episode(env, play, answer, reward):
     (last,) = play(f"ANSWER: {answer}")
     assert (last.done, last.reward, last.correct) == (True, reward, bool(reward))
     assert [part.name for part in last.reward_parts] == ["correctness", "progress", "operational"]
-    with pytest.raises(StatusError) as caught:
+    with status("FAILED_PRECONDITION"):
         env.step(last, "ANSWER: 36")
-    assert caught.value.code is StatusCode.FAILED_PRECONDITION
 
 
 def test_the_budget_ends_the_episode(play):

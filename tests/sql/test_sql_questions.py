@@ -1,13 +1,12 @@
 import json
 
 import pytest
-from grpc import StatusCode
 
 from env_service.sql.gold import BrokenQuestion, gold_rows
 from env_service.sql.questions import load_questions
 from env_service.sql.runner import QueryResult
-from kernel_env.errors import StatusError
 from kernel_env.v1.sql_pb2 import SqlAction
+from tests.support import status
 
 QUESTION = {"question_text": "How many?", "database_name": "shop", "gold_sql": "SELECT count(*) FROM t"}
 
@@ -42,9 +41,8 @@ def test_a_table_name_stays_text_and_bad_bytes_are_shown(play, zoo_task):
 
 @pytest.mark.parametrize(("question", "cause"), [("Who is 99?", "finds nothing"), ("Broken?", "fails")])
 def test_a_question_with_no_answer_is_refused_and_never_drawn(env, zoo, question, cause):
-    with pytest.raises(StatusError, match=cause) as caught:
+    with status("FAILED_PRECONDITION", cause):
         env.reset(zoo[question])
-    assert caught.value.code is StatusCode.FAILED_PRECONDITION
     split = next(task.split for task in env.list_tasks() if task.id == zoo[question])
     drawn = {env.reset(seed=seed, split=split, difficulty="easy").task_id for seed in range(100)}
     assert zoo[question] not in drawn

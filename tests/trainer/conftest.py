@@ -1,11 +1,10 @@
-import json
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from kernel_env.env_client import EnvClient
-from kernel_env.local import ServiceOptions, local_services
+from tests.support import mock_services
 
 TASKS = ("starter/relu", "starter/gelu")
 KERNEL = """
@@ -46,10 +45,8 @@ def loopback_only(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def address(tmp_path_factory):
-    script = tmp_path_factory.mktemp("mock") / "script.jsonl"
-    script.write_text("\n".join(json.dumps({"contains": f"{n}_kernel", **r}) for n, r in SCRIPT.items()))
-    with local_services(ServiceOptions(evaluator="mock", mock_script=script)) as services:
+def address():
+    with mock_services({"contains": f"{name}_kernel", **rule} for name, rule in SCRIPT.items()) as services:
         yield services.env
 
 

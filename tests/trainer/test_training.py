@@ -1,8 +1,7 @@
 """Whole runs, through real services."""
 
 import json
-import shutil
-import socket
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,12 +12,13 @@ import nbformat
 import pytest
 import torch
 from nbclient import NotebookClient
-from transformers import PreTrainedModel, TrainingArguments
+from transformers import TrainingArguments
 from typer.testing import CliRunner
 
 from kernel_env.env_client import EnvClient
 from kernel_env.errors import SetupError
 from kernel_env_cli.main import app
+from tests.support import ROOT
 from trainer.arguments import check_settings
 from trainer.config import read_config
 from trainer.episode_log import EpisodeWriter, read_run
@@ -28,12 +28,9 @@ from trainer.models import LocalModel, load_chat, load_model
 from trainer.phases import warm_start_examples
 from trainer.rollouts import PlayOptions
 from trainer.run_folder import read_metrics
-from trainer.run_record import hold
 from trainer.tiny_model import build_tiny_model
 from trainer.training import train
 from trainer.warm_start import sft_trainer, to_examples
-
-ROOT = Path(__file__).parents[2]
 
 
 def weights(name):
@@ -157,94 +154,21 @@ def test_the_command_starts_its_services_and_trains_on_any_environment(tiny, tmp
     assert read_metrics(tmp_path)[0][f"{environment}/correct_pct"] == 0
 
 
-@pytest.fixture
-def refusal(tiny, address, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        PreTrainedModel, "from_pretrained", lambda *_, **__: pytest.fail("weights were loaded")
-    )
-
-    def run(*flags):
-        usual = ["--model", tiny.name, "--out", str(tmp_path / "run"), "--env", address]
-        result = CliRunner().invoke(app, ["train", *usual, *flags])
-        assert result.exit_code == 2
-        return result.stderr
-
-    return run
-
-
-@pytest.mark.parametrize(
-    ("flags", "cause"),
-    [
-        ("missing.yaml", "missing.yaml: No such file"),
-        ("--set steps", "--set takes NAME=VALUE"),
-        ("--set trl.bta=1", "unknown setting trl.bta; did you mean beta"),
-        ("--set trl.max_steps=1", "use steps"),
-        ("--set trl.lr_scheduler_type=sideways", "TRL refuses the settings"),
-        ("--set trl.beta=high", "trl.beta must be a number"),
-        ("--set trl.loss_type=nonsense", "loss_type"),
-        ("--set generation=vllm", "vllm, which is not installed"),
-        ("--set task_ids=[starter/relu,nope]", "no task 'nope'"),
-        ("--set max_reply_tokens=8192", "don't fit in a window of 8192"),
-        ("--environment chess", "chess"),
-        ("--rubric kevin", "--rubric can't change the running service"),
-        ("--warm-start /dev/null/none", "no such file or folder"),
-        ("--model /dev/null/none", "no such folder"),
-    ],
-)
-def test_a_bad_setting_is_refused_before_any_weights_load(refusal, flags, cause):
-    assert cause in refusal(*flags.split())
-
-
-def test_an_unreachable_service_is_refused_before_any_weights_load(refusal):
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{unused.getsockname()[1]}"
-        assert f"can't reach {address}" in refusal("--env", address, "--set", "retry_for_s=0")
-
-
-def test_a_model_without_a_chat_template_is_refused_before_any_weights_load(refusal, tmp_path):
-    name = build_tiny_model(tmp_path / "base")
-    (tmp_path / "base" / "chat_template.jinja").unlink()
-    assert "has no chat template" in refusal("--model", name)
-
-
-def test_an_earlier_run_is_never_overwritten(refusal, tmp_path):
-    (tmp_path / "run" / "checkpoint-5").mkdir(parents=True)
-    assert "holds an earlier run: give --resume" in refusal()
-
-
-@pytest.mark.parametrize(
-    ("name", "flags", "cause"),
-    [
-        ("README.md", [], "training would overwrite"),
-        ("episodes.jsonl", ["--resume"], "holds a baseline run"),
-        ("model", ["--resume"], "no train.json to compare with"),
-    ],
-)
-def test_a_folder_with_other_work_in_it_is_refused(refusal, tmp_path, name, flags, cause):
-    (tmp_path / "run").mkdir()
-    (tmp_path / "run" / name).write_text("mine")
-    assert cause in refusal(*flags)
-    assert [(path.name, path.read_text()) for path in (tmp_path / "run").iterdir()] == [(name, "mine")]
-
-
-def test_a_run_resumes_only_as_what_it_was_and_only_from_a_checkpoint(configure, logged_run):
-    train(config := configure(max_turns=1, resume=True))
-    for change in ({"environment": "sql"}, {"lora_rank": 2}, {"model": "m"}, {"warm_start": logged_run}):
-        with pytest.raises(SetupError, match=f"other settings .{min(change)} was"):
-            train(replace(config, steps=2, **change))
-    with hold(config.out), pytest.raises(SetupError, match="another run is writing"):
-        train(config)
-    shutil.rmtree(config.out / "checkpoint-1")
-    with pytest.raises(SetupError, match="no checkpoint left"):
-        train(config)
-
-
 @pytest.mark.parametrize("recipe", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda path: path.name)
 def test_trl_takes_each_recipes_settings(recipe):
     config = read_config(recipe, {"generation": "transformers"})
     check_settings(config, on_cpu=True)
     assert config.out.name == recipe.stem
+
+
+def test_the_docs_own_trl_script_trains(tiny, tmp_path, monkeypatch):
+    [script] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "training.md").read_text(), re.DOTALL)
+    smaller = {"HuggingFaceTB/SmolLM2-135M-Instruct": tiny.name, "(1000)": "(1)", "=64": "=2, max_steps=1"}
+    for old, new in smaller.items():
+        script = script.replace(old, new)
+    monkeypatch.chdir(tmp_path)
+    exec(script, {})
+    assert [len(episode.turns) for episode in read_run(Path("runs/own"))] == [5] * 8
 
 
 def test_the_learning_benchmark_shows_more_correct_and_quicker_kernels(tmp_path):

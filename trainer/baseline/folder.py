@@ -43,8 +43,8 @@ def _resume(folder: Path, wanted: dict[str, object], count: int, check: Check) -
     earlier = [episode.without_text() for episode in read_episodes(log)] if log.exists() else []
     if all(episode.error is not None for episode in earlier):
         # Nothing was scored, as after a mistyped model, so there is nothing to mix with.
-        log.write_bytes(b"")
         write_record(folder / BASELINE_SETTINGS, wanted)
+        log.write_bytes(b"")
         return []
     refuse_changes(folder / BASELINE_SETTINGS, wanted)
     check(next(episode for episode in read_episodes(log) if episode.error is None))

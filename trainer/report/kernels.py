@@ -1,7 +1,6 @@
 """The best kernel for each task, and its export as a plain Python file."""
 
 import hashlib
-import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -10,10 +9,10 @@ from pathlib import Path
 from typing import Self
 
 from trainer.episodes import Episode
+from trainer.run_record import write_record
 
 MOCK_GPU = "mock"
 INDEX_FILE = "index.json"
-_INDEX_VERSION = 1
 _MAX_STEM_CHARS = 100
 
 
@@ -79,11 +78,11 @@ def export_kernels(kernels: Iterable[BestKernel], folder: Path) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     index = []
     for task_id, kernel in sorted(best.items()):
-        (folder / names[task_id]).write_bytes(kernel.code.encode(errors="replace"))
         facts = {name: value for name, value in vars(kernel).items() if name not in ("code", "position")}
         index.append({"file": names[task_id], **facts})
-    listing = json.dumps({"format_version": _INDEX_VERSION, "kernels": index}, indent=2)
-    (folder / INDEX_FILE).write_text(listing + "\n")
+    write_record(folder / INDEX_FILE, {"kernels": index})
+    for task_id, kernel in best.items():
+        (folder / names[task_id]).write_bytes(kernel.code.encode(errors="replace"))
     return len(best)
 
 

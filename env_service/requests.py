@@ -1,0 +1,59 @@
+"""Checks a client's resets and steps before they are played."""
+
+import hashlib
+import re
+
+from google.protobuf.message import DecodeError, Message
+from grpc import StatusCode
+
+from env_service.environment import Environment
+from env_service.options import MAX_TURNS
+from env_service.store import Episode
+from kernel_env.details import get_detail
+from kernel_env.errors import StatusError
+from kernel_env.v1.env_pb2 import Action, ResetRequest
+
+_EPISODE_ID = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
+
+
+def check_limits(request: ResetRequest, episode_id: str) -> None:
+    if not _EPISODE_ID.fullmatch(episode_id):
+        raise StatusError(
+            StatusCode.INVALID_ARGUMENT, 'episode_id may have up to 128 letters, digits and "-_.:/"'
+        )
+    if request.max_turns > MAX_TURNS:
+        raise StatusError(
+            StatusCode.INVALID_ARGUMENT, f"max_turns is {request.max_turns}; the limit is {MAX_TURNS}"
+        )
+
+
+def check_is_next(episode: Episode, turn: int) -> None:
+    if episode.done:
+        why = f"is over: it ended at turn {episode.turn}"
+    elif 0 < turn <= episode.turn:
+        why = f"has played turn {turn} with another action; its next is {episode.turn + 1}"
+    elif turn > episode.turn + 1:
+        why = f"can't play turn {turn}: its next is {episode.turn + 1}"
+    else:
+        return
+    raise StatusError(StatusCode.FAILED_PRECONDITION, f"episode {episode.id} {why}")
+
+
+def read_action(environment: Environment, action: Action) -> Message:
+    if action.HasField("reply"):
+        return action.reply
+    kind = environment.action_type
+    try:
+        if kind and (typed := get_detail(action, kind)) is not None:
+            return typed
+        given = f"a `{field}` action" if (field := action.WhichOneof("kind")) else "no action"
+    except DecodeError:
+        given = "bytes that do not parse"
+    takes = f"a Reply or a {kind.DESCRIPTOR.name}" if kind else "a Reply"
+    message = f"the step has {given}, and the {environment.name} environment takes {takes}"
+    raise StatusError(StatusCode.INVALID_ARGUMENT, message)
+
+
+def digest(request: Message) -> bytes:
+    """Tells a repeat from another request for the same turn."""
+    return hashlib.sha256(request.SerializeToString(deterministic=True)).digest()[:16]
