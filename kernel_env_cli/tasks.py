@@ -1,12 +1,8 @@
 """`kernel-env tasks`: list, show, audit and generate kernel tasks."""
 
-import json
-import random
 import shlex
-import sys
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -14,11 +10,6 @@ from typer import Argument, Option
 from kernel_env.service_options import ServiceOptions
 from kernel_env_cli.progress import progress_bar
 from kernel_env_cli.services import EVALUATOR_FLAGS, Tasks, evaluator_address, with_service_flags
-
-if TYPE_CHECKING:
-    from env_service.kernel_tasks.catalog import Catalog, TaskEntry
-
-_MAX_ID_COLUMN = 80
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -38,6 +29,9 @@ Json = Annotated[bool, Option("--json", help="One JSON object a line.")]
 def list_tasks(
     context: typer.Context,
     tasks: Tasks = None,
+    environment: Annotated[
+        str, Option(metavar="NAME", help="List what this environment offers, such as sql, by difficulty.")
+    ] = "",
     level: Levels = None,
     split: Splits = "",
     match: Match = "",
@@ -48,19 +42,21 @@ def list_tasks(
         bool, Option("--source", help="As --json, with each task's source: a file that --tasks takes.")
     ] = False,
 ) -> None:
-    """List the kernel tasks; or show, audit or generate them."""
+    """List tasks; or show, audit or generate kernel tasks."""
     if context.invoked_subcommand:
         if any(context.params.values()):
             raise typer.BadParameter(f"put options after {context.invoked_subcommand!r}")
         return
-    entries = _select(list(_load(tasks or [])), level, split, match, sample, seed)
-    if as_json or source:
-        _print_json(entries, source)
-        return
-    width = min(_MAX_ID_COLUMN, max(len(entry.id) for entry in entries))
-    print(f"{'id':{width}}  level  split")
-    for entry in entries:
-        print(f"{entry.id:{width}}  {'-' if entry.level is None else entry.level:<5}  {_split(entry)}")
+    from kernel_env_cli import task_listing
+
+    choice = task_listing.Choice(split, match, sample, seed)
+    if not environment:
+        entries = choice.of(task_listing.load(tasks or []), level)
+        task_listing.print_kernel_tasks(entries, as_json=as_json, with_source=source)
+    elif level or source:
+        raise typer.BadParameter("--level and --source don't go with --environment")
+    else:
+        task_listing.print_offered(choice.of(task_listing.offered(environment, tasks or [])), as_json=as_json)
 
 
 @app.command()
@@ -96,10 +92,11 @@ def audit(
     Exits with 1 if a task is flawed, broken or not runnable, and with 2 if the evaluator failed.
     """
     from kernel_env_cli.task_audit import run_audit
+    from kernel_env_cli.task_listing import Choice, load
 
-    catalog = _load(services.task_paths)
+    catalog = load(services.task_paths)
     named = [catalog.entry(task_id) for task_id in dict.fromkeys(ids or catalog.ids)]
-    entries = _select(named, level, split, match, sample, seed)
+    entries = Choice(split, match, sample, seed).of(named, level)
     with evaluator_address(services) as address:
         status = run_audit(address, entries, as_json=as_json, record_only=record_only)
     raise typer.Exit(status)
@@ -125,54 +122,3 @@ def generate(
             path.write_text(task.source, encoding="utf-8")
             advance()
     print(f"wrote {count} tasks; use them with --tasks {shlex.quote(str(out))}")
-
-
-def _load(paths: Sequence[Path]) -> "Catalog":
-    from env_service.kernel_tasks.catalog import load_catalog
-
-    catalog = load_catalog(paths)
-    for note in catalog.skipped_notes():
-        print(note, file=sys.stderr)
-    return catalog
-
-
-def _select(
-    entries: list["TaskEntry"],
-    levels: list[int] | None,
-    split: str,
-    match: str,
-    sample: int | None,
-    seed: int,
-) -> list["TaskEntry"]:
-    if split.lower() not in ("", "train", "eval"):
-        raise ValueError(f"--split takes train or eval, not {split!r}")
-    kept = [
-        entry
-        for entry in entries
-        if (not levels or entry.level in levels)
-        and match.lower() in entry.id.lower()
-        and (not split or _split(entry) == split.lower())
-    ]
-    if not kept:
-        raise ValueError(f"the filters leave none of the {len(entries)} tasks")
-    if sample is None or sample >= len(kept):
-        return kept
-    return [kept[index] for index in sorted(random.Random(seed).sample(range(len(kept)), sample))]
-
-
-def _split(entry: "TaskEntry") -> str:
-    from kernel_env.splits import SPLIT_EVAL, split_of
-
-    return "eval" if split_of(entry.id) == SPLIT_EVAL else "train"
-
-
-def _print_json(entries: list["TaskEntry"], with_source: bool) -> None:
-    from kernel_env.errors import StatusError
-
-    for entry in entries:
-        try:
-            last = {"source": entry.source} if with_source else {"origin": entry.origin}
-        except StatusError as error:
-            print(error.message, file=sys.stderr)
-        else:
-            print(json.dumps({"id": entry.id, "level": entry.level, "split": _split(entry), **last}))

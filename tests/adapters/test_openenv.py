@@ -105,6 +105,8 @@ def test_a_mistake_is_an_error_with_its_cause_and_the_session_goes_on(client):
         client.step({"text": "hello"})
     with pytest.raises(RuntimeError, match="NOT_FOUND"):
         client.reset(task_id="level9/nothing")
+    with pytest.raises(RuntimeError, match=r"can't reset with .'seed': -1"):
+        client.reset(seed=-1)
     with pytest.raises(RuntimeError, match="not 'task'"):
         client.reset(task="starter/relu")
     client.reset(environment="countdown", task_id="8,3=24")

@@ -29,6 +29,15 @@ def test_the_starter_tasks_are_listed_by_default():
     assert len(lines) == 1 + len(load_catalog())
 
 
+def test_another_environments_tasks_are_listed_by_difficulty():
+    lines = [
+        line.split() for line in tasks("--environment", "sql", "--match", "roastery/01").stdout.splitlines()
+    ]
+    assert lines == [["id", "difficulty", "split"], ["roastery/01", "easy", "train"]]
+    listed = rows(tasks("--environment", "countdown", "--json", "--split", "eval", "--sample", 3))
+    assert [(row["split"], "=" in row["id"]) for row in listed] == [("eval", True)] * 3
+
+
 def test_filters_combine():
     listed = rows(tasks("--json", "--level", 1, "--level", 2, "--match", "SOFTMAX", "--split", "Eval"))
     assert [(row["id"], row["level"], row["split"]) for row in listed] == [("starter/softmax", 1, "eval")]
@@ -54,6 +63,7 @@ def test_show_prints_the_source_or_the_solution():
     [
         (["show", "relu"], "did you mean starter/relu"),
         (["audit", "relu"], "did you mean starter/relu"),
+        (["--environment", "sql", "--level", 1], "don't go with --environment"),
         (["--level", 9], "leave none"),
         (["--split", "test"], "train or eval"),
         (["--level", 1, "audit"], "put options after"),

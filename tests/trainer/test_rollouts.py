@@ -247,5 +247,5 @@ def test_the_script_in_the_docs_trains(tiny, tmp_path, monkeypatch):
     script = page.partition("```python\n")[2].partition("```")[0]
     script = script.replace("HuggingFaceTB/SmolLM2-135M-Instruct", tiny.name).replace("turns=5", "turns=1")
     monkeypatch.chdir(tmp_path)
-    exec(script.replace("length=64", "length=2, max_steps=1, use_cpu=True, bf16=False"), {})
+    exec(script.replace("length=64", "length=2, max_steps=1"), {})
     assert [episode.environment for episode in read_run(tmp_path / "runs" / "own")] == ["sql"] * 8

@@ -1,11 +1,9 @@
 """Whole runs, through real services."""
 
 import json
-import re
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 from statistics import fmean
 
 import nbformat
@@ -159,16 +157,6 @@ def test_trl_takes_each_recipes_settings(recipe):
     config = read_config(recipe, {"generation": "transformers"})
     check_settings(config, on_cpu=True)
     assert config.out.name == recipe.stem
-
-
-def test_the_docs_own_trl_script_trains(tiny, tmp_path, monkeypatch):
-    [script] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "training.md").read_text(), re.DOTALL)
-    smaller = {"HuggingFaceTB/SmolLM2-135M-Instruct": tiny.name, "(1000)": "(1)", "=64": "=2, max_steps=1"}
-    for old, new in smaller.items():
-        script = script.replace(old, new)
-    monkeypatch.chdir(tmp_path)
-    exec(script, {})
-    assert [len(episode.turns) for episode in read_run(Path("runs/own"))] == [5] * 8
 
 
 def test_the_learning_benchmark_shows_more_correct_and_quicker_kernels(tmp_path):
