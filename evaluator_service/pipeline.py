@@ -17,7 +17,7 @@ from evaluator_service.compilation import Compilers
 from evaluator_service.judging import Entry, Judging
 from evaluator_service.native_timing import NativeTimer
 from evaluator_service.options import EvaluatorOptions
-from evaluator_service.plan import outputs, policy, traits, weights
+from evaluator_service.plan import outputs, policy, weights
 from evaluator_service.recording import RecordedTask, Recorders, as_python_reads_it
 from evaluator_service.rejection import InfrastructureFault, Rejected
 from evaluator_service.runner_pool import RunnerPool
@@ -27,7 +27,7 @@ from kernel_env.errors import SetupError, StatusError
 from kernel_env.precheck_pool import PrecheckPool
 from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest, EvaluateRequest, GetCapabilitiesResponse
-from kernel_env.v1.plan_pb2 import Call, View
+from kernel_env.v1.plan_pb2 import View
 from kernel_env.v1.task_pb2 import TaskDescription, TensorSpec
 from kernel_env.verdicts import make_verdict
 
@@ -183,11 +183,7 @@ class Pipeline:
         return make_verdict(verdict.stage, message)
 
     def _why_not_runnable(self, task: RecordedTask) -> str:
-        # The candidate's outputs are kept while the reference runs.
-        plan = task.plan
-        kept = sum(plan.buffers[index].size_bytes for index in {view.buffer for view in plan.steady.outputs})
-        calls = (Call(steps=plan.init), plan.draw, plan.first, plan.steady)
-        needed = kept + max(traits.peak_bytes(plan, call) for call in calls)
+        needed = task.plan.needed_bytes
         if needed <= self._task_bytes:
             return ""
         where = "this GPU has" if self._pool.on_gpu else "without a GPU, the interpreter takes"

@@ -9,6 +9,7 @@ from grpc import StatusCode
 
 from evaluator_service.cache import DiskCache, SharedWork, content_key
 from evaluator_service.plan import steps as flow
+from evaluator_service.plan import traits
 from evaluator_service.plan.validate import MAX_PLAN_BYTES, validate_candidate, validate_task
 from evaluator_service.rejection import Rejected
 from evaluator_service.sandbox.fork_server import Ending, ForkServer
@@ -92,6 +93,7 @@ class Recorders:
         job = RecordJob(source=source, gpu=self._gpu, interpreter_sizes=self._interpreting)
         plan = (await self._ask(job, "plan", PATIENT_FACTOR * self._limit_s, Timings())).plan
         await asyncio.to_thread(validate_task, plan)
+        plan.needed_bytes = await asyncio.to_thread(traits.needed_bytes, plan)
         self._cache.put(key, serialized := plan.SerializeToString())
         return serialized
 

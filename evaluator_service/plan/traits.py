@@ -77,3 +77,10 @@ def peak_bytes(plan: Plan, call: Call) -> int:
         peak = max(peak, current)
         current -= sum(plan.buffers[index].size_bytes for index in flow.created(step))
     return peak
+
+
+def needed_bytes(task: Plan) -> int:
+    """The task's own peak, and the candidate's outputs, which are kept while the reference runs."""
+    kept = sum(task.buffers[index].size_bytes for index in {view.buffer for view in task.steady.outputs})
+    calls = (Call(steps=task.init), task.draw, task.first, task.steady)
+    return kept + max(peak_bytes(task, call) for call in calls)

@@ -1,6 +1,7 @@
 """Runs a list of plan steps on real memory."""
 
 import contextlib
+import re
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, Protocol
 
@@ -14,6 +15,8 @@ from kernel_env.v1.plan_pb2 import Choice, Launch, Operator, PlanStep, Value, Vi
 Action = Callable[[], None]
 # Gets the number of steps done: before each step, and after the last.
 Tick = Callable[[int], None]
+_ENUMS = re.compile("ScalarType|MemoryFormat|Layout")
+_ENUM_KINDS = (None, "dtype", "memory_format")
 _RESULTS = {"Tensor", "List[Tensor]"}
 
 
@@ -128,8 +131,12 @@ def _prepare_operator(operator: Operator, memory: Memory) -> Action:
         raise RuntimeError(f"the plan hides that {operator.name} writes to its arguments")
     args = [getter(value) for value in operator.args]
     kwargs = {name: getter(value) for name, value in named.items()}
-    # Whatever the plan says, nothing may be made on the host or on another GPU.
     for position, formal in enumerate(op._schema.arguments):
+        given = operator.args[position] if position < len(args) else named.get(formal.name, Value())
+        # torch takes a number for these too, and indexes a table with it unchecked.
+        if _ENUMS.search(str(formal.real_type)) and given.WhichOneof("kind") not in _ENUM_KINDS:
+            raise RuntimeError(f"{operator.name} got a bad {formal.name}")
+        # Whatever the plan says, nothing may be made on the host or on another GPU.
         if "Device" in str(formal.type):
             if position < len(args):
                 args[position] = lambda: memory.device

@@ -36,6 +36,9 @@ class Plan(google.protobuf.message.Message):
     DRAW_FIELD_NUMBER: builtins.int
     ARGUMENTS_FIELD_NUMBER: builtins.int
     INIT_ARGUMENTS_FIELD_NUMBER: builtins.int
+    NEEDED_BYTES_FIELD_NUMBER: builtins.int
+    needed_bytes: builtins.int
+    """Tasks only: the memory that judging it takes. The evaluator sets it, after validation."""
     @property
     def buffers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Buffer]: ...
     @property
@@ -80,9 +83,10 @@ class Plan(google.protobuf.message.Message):
         draw: Global___Call | None = ...,
         arguments: collections.abc.Iterable[Global___Value] | None = ...,
         init_arguments: collections.abc.Iterable[Global___Value] | None = ...,
+        needed_bytes: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["draw", b"draw", "first", b"first", "steady", b"steady"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "buffers", b"buffers", "draw", b"draw", "first", b"first", "init", b"init", "init_arguments", b"init_arguments", "kernels", b"kernels", "steady", b"steady", "weights", b"weights"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "buffers", b"buffers", "draw", b"draw", "first", b"first", "init", b"init", "init_arguments", b"init_arguments", "kernels", b"kernels", "needed_bytes", b"needed_bytes", "steady", b"steady", "weights", b"weights"]) -> None: ...
 
 Global___Plan: typing_extensions.TypeAlias = Plan
 
