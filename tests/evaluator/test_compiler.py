@@ -70,6 +70,7 @@ def test_a_store_is_traced_to_its_parameters(compiled, body, parameters):
 def test_arithmetic_and_float_types_are_found(compiled, value):
     kernel = compiled[f"tl.store(b, {value})"]
     assert (kernel.computes, kernel.float_types) == ARITHMETIC[value]
+    assert (kernel.loaded_parameters, kernel.stored_parameters) == ([0], [1])
     assert kernel.reads_grid_size == ("num_programs" in value)
     assert kernel.parameter_types == ["*f32", "*f32", "*f32", "i32"]
     assert kernel.cubin.startswith(b"\x7fELF")

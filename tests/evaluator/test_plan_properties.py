@@ -10,7 +10,7 @@ import pytest
 from evaluator_service.plan import outputs, policy, traits, weights
 from evaluator_service.plan.validate import check_launches, validate_candidate, validate_task
 from evaluator_service.rejection import Rejected
-from kernel_env.v1.plan_pb2 import Call
+from kernel_env.v1.plan_pb2 import Call, Operator, Value
 from kernel_env.v1.verdict_pb2 import POLICY_ANY, POLICY_LIBRARY, POLICY_STRICT
 from kernel_env.v1.workers_pb2 import JudgeJob
 from tests.evaluator.mutation import with_changed_bytes, with_changed_fields
@@ -97,6 +97,24 @@ def test_the_plans_replay_before_they_are_damaged(forked, recorded):
     task, plan, kernels = recorded
     jobs = [candidate_jobs(plan, task, kernels)[0], *task_jobs(task, plan, kernels)]
     assert forked("replay", [job.SerializeToString() for job in jobs]) == ["ran", "ran"]
+
+
+@pytest.mark.parametrize(
+    ("forged", "ending"),
+    [
+        ({"kwargs": {"device": Value(text="cuda:7")}}, "ran"),
+        ({"kwargs": {"dtype": Value(integer=2**63 - 1)}}, "Rejected"),
+        ({"name": "mul", "overload": "left_t"}, "Rejected"),
+    ],
+    ids=["another device", "a number for a dtype", "an overload on lists"],
+)
+def test_a_forged_operator_is_kept_to_tensors_on_the_runners_device(forked, recorded, forged, ending):
+    task, plan, kernels = recorded
+    job = candidate_jobs(plan, task, kernels)[0]
+    next(step for step in job.candidate.init if step.operator.name == "ones").operator.MergeFrom(
+        Operator(**forged)
+    )
+    assert forked("replay", [job.SerializeToString()]) == [ending]
 
 
 @MUTATIONS

@@ -115,14 +115,13 @@ def test_a_killed_fork_server_takes_no_gpu_out(machine):
     async def scenario():
         runner = machine.pool.runners[0]
         for _ in range(3):
-            before = (await runner.ask(JOB)).baseline_ms
+            pid = before = (await runner.ask(JOB)).baseline_ms
             # The spares that replace the last ones are still starting.
             os.kill(machine.server.pid, signal.SIGKILL)
-            # A job meets the fault, unless the runner's end was noticed first.
-            with contextlib.suppress(SandboxFault):
-                while (await runner.ask(JOB)).baseline_ms == before:
-                    pass
-        assert (await runner.ask(JOB)).baseline_ms != before
+            while pid == before:
+                # Not the fault that a GPU out of service raises.
+                with contextlib.suppress(SandboxFault):
+                    pid = (await runner.ask(JOB)).baseline_ms
         assert machine.out_of_service() == [""]
 
     machine.run(scenario, gpus=[0])
