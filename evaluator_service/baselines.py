@@ -29,6 +29,7 @@ RETAKE_WAITS_S = (0, 0.1, 0.3, 1, 2, 4)
 # A replay this far from native PyTorch is measured again, and is a flaw if it stays there.
 MAX_NATIVE_GAP = 0.03
 FLAWED_NATIVE_GAP = 0.05
+NATIVE_ATTEMPTS = 3
 TIMER_NOISE_MS = 0.002
 
 
@@ -47,7 +48,7 @@ async def ask_undisturbed(runner: Runner, job: RunnerJob) -> RunnerReply:
         if not reply.HasField("disturbed"):
             return reply
         metrics.RETAKES.labels(runner.gpu.id).inc()
-    raise InfrastructureFault(f"{runner.gpu.id} is not free: {reply.disturbed}")
+    raise InfrastructureFault(f"{runner.gpu.id} can't time now: {reply.disturbed}")
 
 
 class Baselines:
@@ -111,7 +112,8 @@ class Baselines:
 
     async def _audit(self, task: RecordedTask, runner: Runner, natively: bool) -> TaskAudit:
         kinds = traits.input_kinds(task.plan)
-        for _ in range(2):
+        replayed_ms, native_ms = [], []
+        for _ in range(NATIVE_ATTEMPTS):
             reply, kinds = await _run_alone(task, kinds, runner, lambda job: RunnerJob(audit=job))
             audit = reply.audit
             if not natively:
@@ -123,13 +125,20 @@ class Baselines:
                 )
                 return audit
             audit.native_ms = native.device_ms
-            gap = (abs(audit.reference_ms - native.device_ms) - TIMER_NOISE_MS) / native.device_ms
-            if gap <= MAX_NATIVE_GAP:
+            replayed_ms.append(audit.reference_ms)
+            native_ms.append(native.device_ms)
+            if not _lie_apart(replayed_ms[-1:], native_ms[-1:], MAX_NATIVE_GAP):
                 break
-        if gap > FLAWED_NATIVE_GAP:
+        if _lie_apart(replayed_ms, native_ms, FLAWED_NATIVE_GAP):
             detail = f"the replay takes {audit.reference_ms:.3g} ms, and PyTorch {audit.native_ms:.3g} ms"
             audit.findings.add(flaw=FLAW_BASELINE_OFF, detail=detail)
         return audit
+
+
+def _lie_apart(some_ms: list[float], other_ms: list[float], gap: float) -> bool:
+    """Whether every time of one list is beyond every time of the other. Noise seldom does that."""
+    pairs = ((some_ms, other_ms), (other_ms, some_ms))
+    return any(min(slow) - TIMER_NOISE_MS > (1 + gap) * max(quick) for slow, quick in pairs)
 
 
 async def _run_alone(

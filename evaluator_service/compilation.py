@@ -15,8 +15,9 @@ from kernel_env.v1.plan_pb2 import ChoiceOption, CompiledKernel, KernelSource, P
 from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, STAGE_TIMEOUT, Timings
 from kernel_env.v1.workers_pb2 import CompileJob
 
-# CPU time. A config that takes long to compile has spilled its registers, and would lose anyway.
-KERNEL_LIMIT_S = 60.0
+# CPU time. A whole batch of rollouts waits for its slowest verdict.
+KERNEL_LIMIT_S = 25.0
+# For autotune configs after the first. One that takes long has spilled its registers, and would lose.
 CONFIG_LIMIT_S = 10.0
 MAX_CUBIN_BYTES = 64 << 20
 
@@ -35,6 +36,8 @@ class Compilers:
         steps = [*plan.init, *plan.first.steps, *plan.steady.steps]
         lines = {step.launch.kernel: step.line for step in flow.leaves(steps) if step.HasField("launch")}
         required = {step.launch.kernel for step in steps if step.HasField("launch")}
+        firsts = flow.launches_in(each for step in steps for o in step.choice.options[:1] for each in o.steps)
+        patient = required | {launch.kernel for launch in firsts}
         kernels = [CompiledKernel(error="It is never launched.")] * len(plan.kernels)
         # Hundreds of configs must not all queue ahead of the next candidate's one kernel.
         places = asyncio.Semaphore(self._workers)
@@ -46,7 +49,7 @@ class Compilers:
                 raise _rejection(kernel, lines[index])
 
         tasks = [
-            asyncio.create_task(build(i, KERNEL_LIMIT_S if i in required else CONFIG_LIMIT_S)) for i in lines
+            asyncio.create_task(build(i, KERNEL_LIMIT_S if i in patient else CONFIG_LIMIT_S)) for i in lines
         ]
         try:
             # In order, so that the same source always gets the same error.
@@ -58,10 +61,6 @@ class Compilers:
             await asyncio.gather(*tasks, return_exceptions=True)
 
         for choices in _groups(steps):
-            if not _viable(choices, kernels):
-                # Before giving up, one config that only ran out of time gets the full limit.
-                for index in _slow_kernels(choices, kernels):
-                    await build(index, KERNEL_LIMIT_S)
             _drop_failed_options(choices, kernels)
         check_launches(plan, kernels)
         return kernels
@@ -135,13 +134,6 @@ def _viable(choices: Sequence[PlanStep], kernels: flow.Kernels) -> list[int]:
     return [
         option for option in range(len(choices[0].choice.options)) if not _failures(choices, option, kernels)
     ]
-
-
-def _slow_kernels(choices: Sequence[PlanStep], kernels: flow.Kernels) -> list[int]:
-    for option in range(len(choices[0].choice.options)):
-        if all(kernels[index].timed_out for index in _failures(choices, option, kernels)):
-            return _failures(choices, option, kernels)
-    return []
 
 
 def _drop_failed_options(choices: Sequence[PlanStep], kernels: flow.Kernels) -> None:

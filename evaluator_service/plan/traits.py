@@ -11,11 +11,18 @@ from kernel_env.v1.plan_pb2 import Call, Plan
 Kinds = Sequence[pb.InputKind.ValueType]
 # Elements that go into one result.
 WIDE_REDUCTION = 100_000
+_MATMULS = {"linear", "matmul", "mm", "bmm"}
 
 
 def has_matmul(task: Plan) -> bool:
     """Whether TF32 changes what the reference computes."""
     return any(role_of(op) in (Role.LIBRARY, Role.LAYER) for op in flow.operators_in(task.steady.steps))
+
+
+def longest_dot(task: Plan) -> int:
+    """The most products that a matmul adds up."""
+    matmuls = (op for op in flow.operators_in(task.steady.steps) if base_name(op) in _MATMULS)
+    return max((size for op in matmuls for left in op.args[:1] for size in left.tensor.shape[-1:]), default=0)
 
 
 def input_kinds(task: Plan) -> Kinds:

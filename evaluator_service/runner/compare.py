@@ -37,6 +37,13 @@ class Tolerance:
     def slack(self) -> float:
         return ELEMENT_FACTOR * self.error
 
+    def covering(self, honest: torch.Tensor, want: torch.Tensor, factor: float) -> "Tolerance":
+        """Widened to admit `factor` times the error of an honest result."""
+        honest = honest.to(want.dtype)
+        wider = Tolerance.of(max(self.error, factor * difference(honest, want).error))
+        worst = factor * difference(honest, want, min(wider.slack, 1.0)).worst
+        return Tolerance(wider.error, max(self.worst, wider.worst, worst))
+
     def admits(self, difference: Difference, margin: float = 1.0) -> bool:
         return difference.error <= margin * self.error and difference.worst <= margin * self.worst
 

@@ -18,7 +18,7 @@ class TaskFailed(Exception):
 
 
 class Disturbed(Exception):
-    """Another process computes on the GPU, or holds its memory."""
+    """The GPU is throttled, or another process computes on it or holds its memory."""
 
 
 def first_line(error: BaseException) -> str:

@@ -1,5 +1,8 @@
 """Checks that the runner still computes rightly, and has the GPU to itself."""
 
+import functools
+
+import pynvml
 import torch
 import torch.nn.functional as F
 
@@ -11,6 +14,13 @@ from evaluator_service.runner.faults import DEVICE_ERRORS, Disturbed
 WATCH_NS = 3_000_000
 MAX_PAUSE_NS = 500_000
 _SIDE = 64
+# Not the ordinary power cap, which any long matmul meets.
+_SLOWDOWNS = (
+    pynvml.nvmlClocksThrottleReasonHwSlowdown
+    | pynvml.nvmlClocksThrottleReasonHwThermalSlowdown
+    | pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown
+    | pynvml.nvmlClocksThrottleReasonSwThermalSlowdown
+)
 
 
 def is_sound(device: Device) -> bool:
@@ -30,8 +40,30 @@ def is_sound(device: Device) -> bool:
 
 
 def require_quiet(device: Device) -> None:
-    if device.is_gpu and _longest_pause_ns(device) > MAX_PAUSE_NS:
+    if not device.is_gpu:
+        return
+    if _is_throttled(device):
+        raise Disturbed("the GPU has slowed down because of heat or its power supply")
+    if _longest_pause_ns(device) > MAX_PAUSE_NS:
         raise Disturbed("another process is computing on the GPU")
+
+
+def _is_throttled(device: Device) -> bool:
+    """A throttled GPU takes up to several times as long, and by how much changes from second to second."""
+    handle = _nvml_handle(str(torch.cuda.get_device_properties(device.torch).uuid))
+    return handle is not None and bool(pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle) & _SLOWDOWNS)
+
+
+@functools.cache
+def _nvml_handle(uuid: str) -> object:
+    """None where the driver does not tell, as for a slice of a GPU."""
+    try:
+        pynvml.nvmlInit()
+        handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
+        pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
+    except pynvml.NVMLError:
+        return None
+    return handle
 
 
 def _longest_pause_ns(device: Device) -> int:
@@ -47,6 +79,7 @@ def warm_up(device: Device) -> None:
     if not device.is_gpu:
         return
     _longest_pause_ns(device)
+    _is_throttled(device)
     volume, channels = image.view(4, 16, 4, 16, 16), image[0, :, 0, 0].contiguous()
     device.allow_tf32(True)
     F.conv2d(image, image.new_zeros(32, 16, 3, 3), image.new_zeros(32))

@@ -11,6 +11,7 @@ from kernel_env.v1.plan_pb2 import Plan, View
 
 # All bits set is NaN in every float type, so an element that nothing wrote can't pass for right.
 POISON = 0xFF
+TF32_MASK = -1 << 13
 
 
 def poisoned(size_bytes: int, device: torch.device) -> torch.UntypedStorage:
@@ -50,6 +51,10 @@ class Memory:
     def tensor(self, view: View) -> torch.Tensor:
         return tensors.tensor_on(self.storages[view.buffer], view)
 
+    def factor(self, view: View) -> torch.Tensor:
+        """An operand of a matmul or convolution."""
+        return self.tensor(view)
+
     def address(self, view: View) -> int:
         return self.storages[view.buffer].data_ptr() + view.offset * ELEMENT_BYTES[view.dtype]
 
@@ -79,6 +84,20 @@ class Memory:
             self.storages[view.buffer] = fresh
         self.tensor(view).copy_(result)
         self.relaid_bytes += result.nbytes
+
+
+class TruncatingMemory(Memory):
+    """Cuts factors to TF32 as `tl.dot` does. Unlike cuBLAS's rounding, that shrinks every product."""
+
+    def __init__(self, plan: Plan, exact: Memory) -> None:
+        super().__init__(plan, exact.device)
+        self.storages = dict(exact.storages)
+
+    def factor(self, view: View) -> torch.Tensor:
+        tensor = self.tensor(view)
+        return (
+            (tensor.view(torch.int32) & TF32_MASK).view(torch.float32) if view.dtype == "float32" else tensor
+        )
 
 
 class WideMemory(Memory):

@@ -3,17 +3,17 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 
 from evaluator_service.plan import traits
 from evaluator_service.plan.weights import slots_of
-from evaluator_service.runner.compare import Tolerance, difference, is_inexact
+from evaluator_service.runner.compare import Tolerance, is_inexact
 from evaluator_service.runner.device import Device
 from evaluator_service.runner.faults import DEVICE_ERRORS, TaskFailed, first_line
 from evaluator_service.runner.inputs import InputMaker
-from evaluator_service.runner.memory import WideMemory
+from evaluator_service.runner.memory import Memory, TruncatingMemory, WideMemory
 from evaluator_service.runner.module import Inputs, Module
 from evaluator_service.runner.replay import Routine
 from evaluator_service.runner.trials import Draw, Kind
@@ -23,8 +23,11 @@ from kernel_env.v1.verdict_pb2 import INPUT_KIND_TASK
 REFERENCE_LIMIT_S = 60.0
 EXACT_TOLERANCE = 5e-4
 TF32_TOLERANCE = 2e-3
-# Triton truncates to TF32 where cuBLAS rounds, so it errs several times as much.
+# Tensor cores round their running sum towards zero, which tells once it has 100,000 terms or more.
+TOLERANCE_PER_PRODUCT = 2.0**-26
+# How many times the error of the reference itself, and of one that truncates like Triton, is allowed.
 OWN_ERROR_FACTOR = 8.0
+TRUNCATION_FACTOR = 3.0
 # A reference that needs more than this can't tell right from wrong.
 MAX_TOLERANCE = 0.1
 
@@ -35,6 +38,8 @@ class Reference:
         self.module = Module(task, device.torch)
         self.has_matmul = traits.has_matmul(task)
         self.uses_tf32 = self.has_matmul and device.is_gpu
+        tf32_tolerance = max(TF32_TOLERANCE, TOLERANCE_PER_PRODUCT * traits.longest_dot(task))
+        self._float_tolerance = tf32_tolerance if self.has_matmul else EXACT_TOLERANCE
         self._device = device
         self._weights_seed = weights_seed
         self._input_maker = InputMaker(task, device)
@@ -97,39 +102,37 @@ class Reference:
         if not is_inexact(output):
             return Tolerance.of(0.0)
         # In a narrow type, two right answers can differ by a rounding or two.
-        return Tolerance.of(
-            max(TF32_TOLERANCE if self.has_matmul else EXACT_TOLERANCE, self._rounding(output))
-        )
+        return Tolerance.of(max(self._float_tolerance, 2 * torch.finfo(output.dtype).eps))
 
     def calibrate(self, draw: Draw, quick: list[torch.Tensor]) -> tuple[list[torch.Tensor], list[Tolerance]]:
-        """From the outputs with TF32 on: those with it off, and tolerances that cover their own rounding."""
-        expected = others = quick
+        """From the outputs with TF32 on: those with it off, and tolerances that cover honest rounding."""
+        expected = self.outputs(draw, self.inputs(draw), tf32=False) if self.uses_tf32 else quick
+        tolerances = [self.base_tolerance(output) for output in expected]
+
+        def cover(outputs: list[torch.Tensor], factor: float) -> None:
+            for index, output in enumerate(outputs):
+                tolerances[index] = tolerances[index].covering(output, expected[index], factor)
+
         if self.uses_tf32:
-            expected = self.outputs(draw, self.inputs(draw), tf32=False)
-        elif 5 * traits.peak_bytes(self.task, self.task.steady) < self._device.free_bytes():
-            others = self._wide_outputs(draw) or quick
-        base = [self.base_tolerance(output) for output in expected]
-        widened = []
-        for tolerance, other, want in zip(base, others, expected, strict=True):
-            other = other.to(want.dtype)
-            wider = Tolerance.of(max(tolerance.error, OWN_ERROR_FACTOR * difference(other, want).error))
-            own_worst = difference(other, want, min(wider.slack, 1.0)).worst
-            widened.append(Tolerance(wider.error, max(wider.worst, OWN_ERROR_FACTOR * own_worst)))
-        return expected, widened
+            cover(quick, OWN_ERROR_FACTOR)
+            cover(self._outputs_on(TruncatingMemory, draw, room=2), TRUNCATION_FACTOR)
+        if not self.uses_tf32 or all(map(torch.equal, quick, expected)):
+            cover(self._outputs_on(WideMemory, draw, room=5), OWN_ERROR_FACTOR)
+        return expected, tolerances
 
-    @staticmethod
-    def _rounding(output: torch.Tensor) -> float:
-        return 2 * torch.finfo(output.dtype).eps
-
-    def _wide_outputs(self, draw: Draw) -> list[torch.Tensor] | None:
-        """None where an operator has no float64 form, or mixes it with other types."""
-        with self._armed(draw, self.inputs(draw), tf32=False), contextlib.suppress(RuntimeError):
-            memory = WideMemory(self.task, self.module.memory)
+    def _outputs_on(
+        self, make_memory: Callable[[Plan, Memory], Memory], draw: Draw, room: int
+    ) -> list[torch.Tensor]:
+        """Empty without `room` times the task's memory, or where an operator can't run that way."""
+        if room * traits.peak_bytes(self.task, self.task.steady) > self._device.free_bytes():
+            return []
+        with self._armed(draw, self.inputs(draw), tf32=True), contextlib.suppress(RuntimeError):
+            memory = make_memory(self.task, self.module.memory)
             self.module.forget_call()
             outputs = self.task.steady.outputs
             Routine(self.task.steady.steps, memory, {view.buffer for view in outputs}).run()
             return [memory.tensor(view) for view in outputs]
-        return None
+        return []
 
     @contextlib.contextmanager
     def _armed(self, draw: Draw, inputs: Inputs, tf32: bool) -> Iterator[None]:

@@ -9,6 +9,7 @@ import torch
 
 from evaluator_service import tensors
 from evaluator_service.plan import steps as flow
+from evaluator_service.plan.operators import Role, role_of
 from evaluator_service.runner.memory import Memory
 from kernel_env.v1.plan_pb2 import Choice, Launch, Operator, PlanStep, Value, View
 
@@ -113,9 +114,11 @@ def _prepare_operator(operator: Operator, memory: Memory) -> Action:
     if not (isinstance(op, torch._ops.OpOverload) and {str(r.type) for r in op._schema.returns} <= _RESULTS):
         raise RuntimeError(f"torch has no tensor operator {operator.name}.{operator.overload}")
 
+    fetch = memory.factor if role_of(operator) in (Role.LIBRARY, Role.LAYER) else memory.tensor
+
     def getter(value: Value) -> Callable[[], Any]:
         if any(flow.tensors_in([value])):
-            return lambda: tensors.decode(value, memory.tensor, memory.device)
+            return lambda: tensors.decode(value, fetch, memory.device)
         fixed = tensors.decode(value, memory.tensor, memory.device)
         fixed = memory.dtype(fixed) if isinstance(fixed, torch.dtype) else fixed
         return lambda: fixed

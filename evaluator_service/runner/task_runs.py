@@ -22,6 +22,8 @@ from kernel_env.v1.workers_pb2 import TaskJob
 MIN_REFERENCE_MS = 0.015
 # The most of the baseline's traffic that may be copies which PyTorch itself would not make.
 MAX_RELAID_SHARE = 0.05
+# An output that needs this much is noise, such as the mean of something just centred.
+NOISE_TOLERANCE = 2.0
 # The same for every evaluator, so that they agree on which tasks a seed can pick.
 AUDIT_SEED = 0
 
@@ -102,6 +104,8 @@ def _flaws(job: TaskJob, reference: Reference, draws: Draws) -> Iterator[pb.Find
             yield pb.Finding(flaw=pb.FLAW_INPUT_BLIND, detail=detail)
 
     needed = max(tolerance.error for tolerance in tolerances)
+    if needed > NOISE_TOLERANCE:
+        yield pb.Finding(flaw=pb.FLAW_INPUT_BLIND, detail="the output is little but its own rounding error")
     if needed > MAX_TOLERANCE:
         yield pb.Finding(flaw=pb.FLAW_UNSTABLE, detail=f"its own rounding needs a tolerance of {needed:.2g}")
     elif not any(
