@@ -32,12 +32,14 @@ def never_seen():
 def service(tmp_path_factory):
     """An evaluator of its own, which must leave nothing behind after all that these tests do to it."""
     me, scratch = psutil.Process(), tmp_path_factory.mktemp("scratch")
-    others = set(me.children(recursive=True))
+    others = set(me.children())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tempfile, "tempdir", str(scratch))
         with opened(tmp_path_factory.mktemp("cache")) as service:
             yield service
-            ours = set(me.children(recursive=True)) - others
+            # Not all descendants: the shared evaluator's servers may fork a spare meanwhile.
+            servers = set(me.children()) - others
+            ours = servers.union(*(server.children(recursive=True) for server in servers))
             assert len(ours) > 3
             assert any(scratch.iterdir())
     assert [process for process in ours if activity_of(process.pid).alive] == []
