@@ -41,6 +41,9 @@ class Device:
         if self.stopwatch is None:
             run(lambda done: None)
             return 0.0
+        waited_s = self.stopwatch.gauge.settle()
+        if self._watchdog:
+            self._watchdog.extend(waited_s)
         return self.stopwatch.time(owner, steps, run)
 
     @contextlib.contextmanager

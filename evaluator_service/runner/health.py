@@ -76,7 +76,7 @@ def warm_up(device: Device) -> None:
     """Loads the libraries and kernels that most verdicts use, while this runner is still a spare."""
     image = torch.empty(4, 16, 32, 32, device=device.torch).normal_()
     compare.locate(image, image.exp(), compare.Tolerance.of(0.0), 1.0)
-    if not device.is_gpu:
+    if device.stopwatch is None:
         return
     _longest_pause_ns(device)
     _is_throttled(device)
@@ -95,3 +95,5 @@ def warm_up(device: Device) -> None:
         along(image, 1)
     image.uniform_().mul_(channels[:, None, None]).div_(2).clamp_(0, 1)
     image.clone().scatter_(1, torch.randint(16, (4, 1, 1, 1), device=device.torch), image)
+    # A spare starts just as a dead runner's memory is freed, so its first readings may have been slow.
+    device.stopwatch.gauge.calibrate()

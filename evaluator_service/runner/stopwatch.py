@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import torch
 
+from evaluator_service.runner.bandwidth import BandwidthGauge
 from evaluator_service.runner.replay import Tick
 
 # The driver queues about a thousand launches and then blocks the host, so long calls go in laps.
@@ -15,6 +16,7 @@ CYCLES_PER_S = 2e9
 BASE_LEAD_S = 2e-4
 GUESSED_STEP_S = 8e-5
 MAX_LEAD_S = 0.03
+GAUGE_BYTES = 256 << 20
 
 
 class Stopwatch:
@@ -22,7 +24,9 @@ class Stopwatch:
 
     def __init__(self, device: torch.device) -> None:
         cache_bytes = torch.cuda.get_device_properties(device).L2_cache_size
-        self._flush = torch.empty(max(2 * cache_bytes, 1 << 20) // 8, dtype=torch.int64, device=device)
+        self._block = torch.empty(max(2 * cache_bytes, GAUGE_BYTES) // 4, dtype=torch.int32, device=device)
+        self._flush = self._block[: max(2 * cache_bytes, 1 << 20) // 8 * 2].view(torch.int64)
+        self.gauge = BandwidthGauge(self._pass_over_memory_ms)
         self._owner: Callable[[], object] = lambda: None
         self._queueing_s: list[float] = []
 
@@ -32,6 +36,17 @@ class Stopwatch:
 
     def time_each_step(self, owner: object, steps: int, run: Callable[[Tick], None]) -> list[float]:
         return self._laps(owner, steps, run, every_step=True)
+
+    def _pass_over_memory_ms(self) -> float:
+        """The first pass puts L2 in a known state, and with the spin hides the host's time."""
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        torch.cuda._sleep(int(BASE_LEAD_S / 2 * CYCLES_PER_S))
+        self._block.neg_()
+        start.record()
+        self._block.neg_()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end)
 
     def _laps(self, owner: object, steps: int, run: Callable[[Tick], None], every_step: bool) -> list[float]:
         if self._owner() is not owner:

@@ -28,6 +28,10 @@ class Watchdog:
             with self._lock:
                 self._armed = outer and (outer[0] + time.monotonic() - start, outer[1])
 
+    def extend(self, seconds: float) -> None:
+        with self._lock:
+            self._armed = self._armed and (self._armed[0] + seconds, self._armed[1])
+
     def _watch(self) -> None:
         while True:
             time.sleep(POLL_S)
