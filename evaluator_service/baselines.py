@@ -129,14 +129,20 @@ class Baselines:
             native_ms.append(native.device_ms)
             if not _lie_apart(replayed_ms[-1:], native_ms[-1:], MAX_NATIVE_GAP):
                 break
-        if _lie_apart(replayed_ms, native_ms, FLAWED_NATIVE_GAP):
+        if is_off(replayed_ms, native_ms):
             detail = f"the replay takes {audit.reference_ms:.3g} ms, and PyTorch {audit.native_ms:.3g} ms"
             audit.findings.add(flaw=FLAW_BASELINE_OFF, detail=detail)
         return audit
 
 
+def is_off(replayed_ms: list[float], native_ms: list[float]) -> bool:
+    """Times that don't repeat say more about the GPU than about the task, and a flaw is kept for good."""
+    repeat = not any(_lie_apart([max(ms)], [min(ms)], MAX_NATIVE_GAP) for ms in (replayed_ms, native_ms))
+    return repeat and _lie_apart(replayed_ms, native_ms, FLAWED_NATIVE_GAP)
+
+
 def _lie_apart(some_ms: list[float], other_ms: list[float], gap: float) -> bool:
-    """Whether every time of one list is beyond every time of the other. Noise seldom does that."""
+    """Whether every time of one list is beyond every time of the other."""
     pairs = ((some_ms, other_ms), (other_ms, some_ms))
     return any(min(slow) - TIMER_NOISE_MS > (1 + gap) * max(quick) for slow, quick in pairs)
 

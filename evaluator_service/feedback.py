@@ -15,9 +15,13 @@ TUNING_HINT = (
 )
 
 
+def without_folders(text: str) -> str:
+    """Libraries name the host's paths in their errors."""
+    return _PATH.sub("", text)
+
+
 def for_rejection(rejection: Rejected, source: str) -> str:
-    """Folders are cut from paths, since libraries name the host's in their errors."""
-    message = _PATH.sub("", rejection.message)
+    message = without_folders(rejection.message)
     lines = source.split("\n")
     if not 0 < rejection.line <= len(lines):
         return message

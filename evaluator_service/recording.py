@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
 from evaluator_service.cache import DiskCache, SharedWork, content_key
+from evaluator_service.feedback import without_folders
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan import traits
 from evaluator_service.plan.validate import MAX_PLAN_BYTES, validate_candidate, validate_task
@@ -42,7 +43,8 @@ class RecordedTask:
 
 
 def broken_task(task: KernelTask, problem: str) -> StatusError:
-    return StatusError(StatusCode.FAILED_PRECONDITION, f"the task {task.id[:200]} is broken: {problem}")
+    message = f"the task {task.id[:200]} is broken: {without_folders(problem)}"
+    return StatusError(StatusCode.FAILED_PRECONDITION, message)
 
 
 def as_python_reads_it(source: str) -> str:

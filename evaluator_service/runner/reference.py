@@ -23,6 +23,7 @@ from kernel_env.v1.verdict_pb2 import INPUT_KIND_TASK
 REFERENCE_LIMIT_S = 60.0
 EXACT_TOLERANCE = 5e-4
 TF32_TOLERANCE = 2e-3
+MAX_NARROW_TOLERANCE = 2e-2
 # Tensor cores round their running sum towards zero, which tells once it has 100,000 terms or more.
 TOLERANCE_PER_PRODUCT = 2.0**-26
 # How many times the error of the reference itself, and of one that truncates like Triton, is allowed.
@@ -101,8 +102,10 @@ class Reference:
     def base_tolerance(self, output: torch.Tensor) -> Tolerance:
         if not is_inexact(output):
             return Tolerance.of(0.0)
-        # In a narrow type, two right answers can differ by a rounding or two.
-        return Tolerance.of(max(self._float_tolerance, 2 * torch.finfo(output.dtype).eps))
+        # In a narrow type, two right answers differ by a rounding or two, and by more after a matmul.
+        rounding = torch.finfo(output.dtype).eps
+        products = min(8 * rounding, MAX_NARROW_TOLERANCE) if self.has_matmul else 0
+        return Tolerance.of(max(self._float_tolerance, 2 * rounding, products))
 
     def calibrate(self, draw: Draw, quick: list[torch.Tensor]) -> tuple[list[torch.Tensor], list[Tolerance]]:
         """From the outputs with TF32 on: those with it off, and tolerances that cover honest rounding."""
