@@ -5,7 +5,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from grpc import StatusCode
@@ -49,8 +49,19 @@ class Rule:
             raise ValueError(f"stage {self.stage!r} is not one of {', '.join(_STAGES)}")
         if self.status is not None and str(self.status).upper() not in _STATUSES:
             raise ValueError(f"status {self.status!r} is not one of {', '.join(_STATUSES)}")
+        if not all(
+            isinstance(number, int | float) for number in (self.speedup, self.delay_s, self.times or 0)
+        ):
+            raise ValueError("speedup, delay_s and times must be numbers, without quotes")
         if not (0 < self.speedup < math.inf and 0 <= self.delay_s < math.inf and (self.times or 0) >= 0):
             raise ValueError("speedup must be above 0, and delay_s and times at least 0")
+
+
+def _rule(given: object) -> Rule:
+    known = [field.name for field in fields(Rule)]
+    if not isinstance(given, dict) or not given.keys() <= set(known):
+        raise ValueError(f"a line must be an object whose keys are among {', '.join(known)}")
+    return Rule(**given)
 
 
 def read_script(path: Path) -> list[Rule]:
@@ -59,7 +70,7 @@ def read_script(path: Path) -> list[Rule]:
     for number, line in enumerate(path.read_text(encoding="utf-8-sig").split("\n"), 1):
         if line.strip():
             try:
-                rules.append(Rule(**json.loads(line)))
+                rules.append(_rule(json.loads(line)))
             except (TypeError, ValueError, RecursionError) as error:
                 raise SetupError(f"{path}, line {number}: {error}") from error
     return rules
