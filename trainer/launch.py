@@ -17,7 +17,7 @@ from trainer.config import TrainConfig
 from trainer.guards import TrainingStopped
 from trainer.phases import Phase
 
-_JOB, _CAUSE = "job", "cause"
+_JOB, _CAUSE, _FINISHED = "job", "cause", "finished"
 
 
 def launch(phase: Phase, config: TrainConfig, variables: dict[str, str]) -> None:
@@ -49,8 +49,8 @@ def launch(phase: Phase, config: TrainConfig, variables: dict[str, str]) -> None
                 launcher.terminate()
         if (folder / _CAUSE).exists():
             raise TrainingStopped((folder / _CAUSE).read_text())
-    if status:
-        raise ChildProcessError(f"the training processes ended with status {status}; their output is above")
+        if status and not (folder / _FINISHED).exists():
+            raise ChildProcessError(f"the training processes ended with status {status}; see their output")
 
 
 def _free_port() -> int:
@@ -64,9 +64,12 @@ def _work(folder: Path) -> None:
     try:
         phase(config)
     except TrainingStopped as stop:
-        # If a rank failed here, the launcher would kill the one that is still saving the checkpoint.
         (folder / _CAUSE).write_text(str(stop))
     if distributed.is_initialized():
+        # torch's threads can abort a process as it exits, and the launcher then kills the rest.
+        # So none exits until all have saved, and what happens after that is no failure.
+        distributed.barrier()
+        (folder / _FINISHED).touch()
         distributed.destroy_process_group()
 
 
