@@ -57,9 +57,11 @@ def jobs(monkeypatch):
     jobs, send = Jobs(), Child.send
 
     async def watched(child, data):
-        jobs.append(child)
-        jobs.latest = data
-        jobs.harm(child)
+        # The successor of a runner that an earlier test killed may start at any time.
+        if data != RunnerJob(start=-1).SerializeToString():
+            jobs.append(child)
+            jobs.latest = data
+            jobs.harm(child)
         await send(child, data)
 
     monkeypatch.setattr(Child, "send", watched)

@@ -174,6 +174,9 @@ def patch_torch(gpu: Gpu) -> None:
         "get_device_properties": properties,
         "mem_get_info": (gpu.memory_bytes, gpu.memory_bytes),
         "memory_allocated": 0,
+        "max_memory_allocated": 0,
+        "memory_reserved": 0,
+        "reset_peak_memory_stats": None,
     } | dict.fromkeys(("synchronize", "empty_cache", "set_device", "set_stream", "manual_seed_all", "init"))
     for name, answer in answers.items():
         setattr(torch.cuda, name, _returning(answer))
