@@ -33,7 +33,7 @@ class Compilers:
 
     async def compile(self, plan: Plan, timings: Timings) -> list[CompiledKernel]:
         """Also removes from the plan the autotune configs that can't run."""
-        steps = [*plan.init, *plan.first.steps, *plan.steady.steps]
+        steps = flow.module_steps(plan)
         lines = {step.launch.kernel: step.line for step in flow.leaves(steps) if step.HasField("launch")}
         required = {step.launch.kernel for step in steps if step.HasField("launch")}
         firsts = flow.launches_in(each for step in steps for o in step.choice.options[:1] for each in o.steps)

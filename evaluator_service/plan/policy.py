@@ -88,7 +88,7 @@ def _quantised(plan: Plan) -> set[str]:
     """Small integer types that torch casts floats to, and the steady call uses: narrow floats in disguise."""
     cast_to = {
         result.dtype
-        for operator in flow.operators_in([*plan.init, *plan.first.steps, *plan.steady.steps])
+        for operator in flow.operators_in(flow.module_steps(plan))
         if base_name(operator) in ("to", "_to_copy", "copy", "type_as")
         and any(view.dtype in FLOAT_BYTES for view in flow.operands(operator))
         for result in operator.results

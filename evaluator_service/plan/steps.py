@@ -4,7 +4,16 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from evaluator_service.plan.dtypes import ELEMENT_BYTES
-from kernel_env.v1.plan_pb2 import CompiledKernel, Launch, LaunchArgument, Operator, PlanStep, Value, View
+from kernel_env.v1.plan_pb2 import (
+    CompiledKernel,
+    Launch,
+    LaunchArgument,
+    Operator,
+    Plan,
+    PlanStep,
+    Value,
+    View,
+)
 
 Kernels = Sequence[CompiledKernel]
 
@@ -44,6 +53,11 @@ def operands(operator: Operator) -> Iterator[View]:
 def memory_of(argument: LaunchArgument) -> View | None:
     kind = argument.WhichOneof("kind")
     return getattr(argument, kind) if kind in ("pointer", "tensor_descriptor") else None
+
+
+def module_steps(plan: Plan) -> list[PlanStep]:
+    """`__init__` and both calls, in order."""
+    return [*plan.init, *plan.first.steps, *plan.steady.steps]
 
 
 def leaves(steps: Iterable[PlanStep]) -> Iterator[PlanStep]:

@@ -53,7 +53,7 @@ def validate_candidate(plan: Plan, task: Plan) -> None:
 
 def check_launches(plan: Plan, kernels: flow.Kernels) -> None:
     """Checks each launch against the parameters that the compiler found in its kernel."""
-    for launch in flow.launches_in([*plan.init, *plan.first.steps, *plan.steady.steps]):
+    for launch in flow.launches_in(flow.module_steps(plan)):
         kernel = kernels[launch.kernel]
         if not kernel.error:
             given = [argument.WhichOneof("kind") for argument in launch.arguments]

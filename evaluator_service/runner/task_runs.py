@@ -108,9 +108,7 @@ def _flaws(job: TaskJob, reference: Reference, draws: Draws) -> Iterator[pb.Find
         yield pb.Finding(flaw=pb.FLAW_INPUT_BLIND, detail="the output is little but its own rounding error")
     if needed > MAX_TOLERANCE:
         yield pb.Finding(flaw=pb.FLAW_UNSTABLE, detail=f"its own rounding needs a tolerance of {needed:.2g}")
-    elif not any(
-        difference(want, want).scale or difference(want, want).expected_is_finite for want in expected
-    ):
+    elif not any(own.scale or own.expected_is_finite for own in map(difference, expected, expected)):
         yield pb.Finding(flaw=pb.FLAW_UNSTABLE, detail="its output is NaN or infinite")
 
 

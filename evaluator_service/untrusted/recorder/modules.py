@@ -142,7 +142,7 @@ class Recording:
         self._call(model, signature, plan.steady)
         plan.buffers.extend(self._tape.buffers())
         plan.kernels.extend(self.hooks.kernels)
-        for step in (*plan.init, *plan.first.steps, *plan.steady.steps):
+        for step in flow.module_steps(plan):
             if step.HasField("choice") and step.choice.group in self.hooks.pinned_groups:
                 del step.choice.options[1:]
         return plan
