@@ -16,7 +16,7 @@ from evaluator_service.plan.traits import Kinds
 from evaluator_service.recording import RecordedTask, broken_task
 from evaluator_service.rejection import InfrastructureFault
 from evaluator_service.runner_pool import RunnerPool
-from evaluator_service.runner_process import Runner
+from evaluator_service.runner_process import Runner, RunnerDied
 from kernel_env.errors import StatusError
 from kernel_env.v1.task_pb2 import FLAW_BASELINE_OFF, KernelTask, TaskAudit
 from kernel_env.v1.verdict_pb2 import BASELINE_COMPILE, BASELINE_EAGER, INPUT_KIND_TASK, Timings
@@ -151,8 +151,16 @@ async def _run_alone(
     task: RecordedTask, kinds: Kinds, runner: Runner, as_job: Callable[[TaskJob], RunnerJob]
 ) -> tuple[RunnerReply, Kinds]:
     """Drops each kind of input that the reference fails on, until it gets through."""
+    has_crashed = False
     while True:
-        reply = await ask_undisturbed(runner, as_job(TaskJob(task=task.plan, kinds=kinds)))
+        try:
+            reply = await ask_undisturbed(runner, as_job(TaskJob(task=task.plan, kinds=kinds)))
+        except RunnerDied as death:
+            # The second runner was new, and had passed its self-test.
+            if has_crashed:
+                raise broken_task(task.task, f"running it crashed two runners ({death})") from None
+            has_crashed = True
+            continue
         if not reply.HasField("task_fault"):
             return reply, kinds
         if reply.task_fault.kind == INPUT_KIND_TASK:

@@ -19,7 +19,13 @@ from kernel_env.v1.workers_pb2 import CompileJob
 KERNEL_LIMIT_S = 25.0
 # For autotune configs after the first. One that takes long has spilled its registers, and would lose.
 CONFIG_LIMIT_S = 10.0
+# For all of a candidate's kernels. Past it, the autotune configs that remain are dropped.
+CANDIDATE_LIMIT_S = 240.0
 MAX_CUBIN_BYTES = 64 << 20
+_OVER_BUDGET = (
+    f"Compiling its kernels took over {CANDIDATE_LIMIT_S:g} s in all. Each new value of a constexpr is "
+    "another compilation: pass sizes as plain arguments."
+)
 
 
 class Compilers:
@@ -36,29 +42,33 @@ class Compilers:
         steps = flow.module_steps(plan)
         lines = {step.launch.kernel: step.line for step in flow.leaves(steps) if step.HasField("launch")}
         required = {step.launch.kernel for step in steps if step.HasField("launch")}
-        firsts = flow.launches_in(each for step in steps for o in step.choice.options[:1] for each in o.steps)
-        patient = required | {launch.kernel for launch in firsts}
-        kernels = [CompiledKernel(error="It is never launched.")] * len(plan.kernels)
+        ranks = _ranks(steps)
+        kernels = [CompiledKernel(error=_OVER_BUDGET, timed_out=True)] * len(plan.kernels)
         # Hundreds of configs must not all queue ahead of the next candidate's one kernel.
         places = asyncio.Semaphore(self._workers)
 
-        async def build(index: int, limit_s: float) -> None:
+        async def build(index: int) -> CompiledKernel:
             async with places:
-                kernel = kernels[index] = await self._kernel(plan.kernels[index], limit_s, timings)
-            if kernel.error and (index in required or not kernel.skippable):
-                raise _rejection(kernel, lines[index])
+                limit_s = CONFIG_LIMIT_S if ranks[index] else KERNEL_LIMIT_S
+                return await self._kernel(plan.kernels[index], limit_s, timings)
 
-        tasks = [
-            asyncio.create_task(build(i, KERNEL_LIMIT_S if i in patient else CONFIG_LIMIT_S)) for i in lines
-        ]
+        tasks = {index: asyncio.create_task(build(index)) for index in sorted(lines, key=ranks.__getitem__)}
+        spent_s = 0.0
         try:
-            # In order, so that the same source always gets the same error.
-            for task in tasks:
-                await task
+            # In order, and cached kernels at their first cost, so that the same source always ends alike.
+            for index, task in tasks.items():
+                if spent_s > CANDIDATE_LIMIT_S:
+                    if ranks[index]:
+                        break
+                    raise Rejected(STAGE_TIMEOUT, _OVER_BUDGET)
+                kernel = kernels[index] = await task
+                spent_s += kernel.compile_s
+                if kernel.error and (index in required or not kernel.skippable):
+                    raise _rejection(kernel, lines[index])
         finally:
-            for task in tasks:
+            for task in tasks.values():
                 task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await asyncio.gather(*tasks.values(), return_exceptions=True)
 
         for choices in _groups(steps):
             _drop_failed_options(choices, kernels)
@@ -97,13 +107,13 @@ class Compilers:
             )
         if outcome.ending is Ending.TIMED_OUT:
             advice = "Use smaller blocks, or unroll less."
-            return CompiledKernel(
-                error=f"Compiling took over {limit_s:g} s. {advice}", skippable=True, timed_out=True
-            )
+            error = f"Compiling took over {limit_s:g} s. {advice}"
+            return CompiledKernel(error=error, skippable=True, timed_out=True, compile_s=limit_s)
         if outcome.ending is Ending.REPLIED:
             kernel = CompiledKernel.FromString(outcome.reply)
         else:
             kernel = CompiledKernel(error=f"The compiler failed: {outcome.detail}.")
+        kernel.compile_s = outcome.cpu_s
         if kernel.error == PTXAS_KILLED:
             raise InfrastructureFault(PTXAS_KILLED)
         # MLIR and LLVM print the cause, and raise only that a pass failed.
@@ -115,6 +125,16 @@ class Compilers:
 
 def _rejection(kernel: CompiledKernel, line: int) -> Rejected:
     return Rejected(STAGE_TIMEOUT if kernel.timed_out else STAGE_COMPILE, kernel.error, line)
+
+
+def _ranks(steps: Sequence[PlanStep]) -> dict[int, int]:
+    """Each kernel's earliest place in a list of autotune configs, or 0 if it is launched without one."""
+    ranks: dict[int, int] = {}
+    for step in steps:
+        for rank, launching in enumerate([option.steps for option in step.choice.options] or [[step]]):
+            for launch in flow.launches_in(launching):
+                ranks[launch.kernel] = min(rank, ranks.get(launch.kernel, rank))
+    return ranks
 
 
 def _groups(steps: Sequence[PlanStep]) -> list[list[PlanStep]]:

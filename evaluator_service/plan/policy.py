@@ -12,6 +12,8 @@ from kernel_env.v1.verdict_pb2 import POLICY_ANY, POLICY_LIBRARY, STAGE_FORMAT, 
 
 _MATMULS = {"scaled_dot_product_attention": 2}
 _SMALL_INTEGERS = {"int8", "uint8", "int16", "uint16"}
+# Models often keep a torch branch for training, or for inputs that the task does not have.
+_AS_IT_RUNS = "in training mode on the task's inputs"
 _RULES = {
     False: "torch may only allocate, view, copy, cast, fill, pad and concatenate",
     True: "torch may only move data and do convolutions, matmuls and attention",
@@ -23,7 +25,8 @@ def check_torch_work(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: 
     if not any(flow.launches_in(plan.steady.steps)):
         used = ", ".join(dict.fromkeys(f"torch.{base_name(s.operator)}" for s, _ in _torch_work(plan, None)))
         instead = f" It calls {used} instead." if used else ""
-        raise Rejected(STAGE_FORMAT, f"forward launches no Triton kernel when it is called again.{instead}")
+        when = "when it is called again" if any(flow.launches_in(plan.first.steps)) else _AS_IT_RUNS
+        raise Rejected(STAGE_FORMAT, f"forward launches no Triton kernel {when}.{instead}")
     if policy == POLICY_ANY:
         return
     allowed = _library_calls(task) if policy == POLICY_LIBRARY else 0

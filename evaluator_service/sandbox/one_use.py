@@ -3,7 +3,7 @@
 import asyncio
 import enum
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evaluator_service.sandbox import scratch
 from evaluator_service.sandbox.child import Child
@@ -31,6 +31,8 @@ class Outcome:
     detail: str
     # The end of what it printed.
     output: str
+    # As last sampled, so a very short job has none.
+    cpu_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,10 @@ async def use_once(child: Child, request: bytes, limits: Limits, *, starts_progr
         while True:
             await asyncio.wait([exchange], timeout=_CHECK_INTERVAL_S)
             if exchange.done():
-                return exchange.result()
+                return replace(exchange.result(), cpu_s=meter.cpu_s)
             if breach := meter.breach_of(limits):
                 ending, detail = breach
-                return Outcome(ending, b"", detail, child.output.text())
+                return Outcome(ending, b"", detail, child.output.text(), meter.cpu_s)
     finally:
         exchange.cancel()
         child.start_killing()
@@ -70,12 +72,12 @@ class _Meter:
     def __init__(self, child: Child, starts_programs: bool) -> None:
         self._child = child
         self._starts_programs = starts_programs
-        self._cpu_s = self._wall_s = 0.0
+        self.cpu_s = self._wall_s = 0.0
         self._checked_at = time.monotonic()
 
     def breach_of(self, limits: Limits) -> tuple[Ending, str] | None:
         self._sample()
-        if self._cpu_s > limits.cpu_s:
+        if self.cpu_s > limits.cpu_s:
             return Ending.TIMED_OUT, f"used more than {limits.cpu_s:g} s of CPU time"
         if self._wall_s > limits.wall_s:
             return Ending.TIMED_OUT, f"did not finish within {limits.wall_s:g} s"
@@ -89,12 +91,12 @@ class _Meter:
     def _sample(self) -> None:
         pid = self._child.pid
         group = [activity_of(member) for member in (group_of(pid) if self._starts_programs else [pid])]
-        computed_s = max(0.0, sum(member.cpu_s for member in group) - self._cpu_s)
+        computed_s = max(0.0, sum(member.cpu_s for member in group) - self.cpu_s)
         now = time.monotonic()
         # While the service itself is held up, the child may be waiting for it.
         elapsed_s = min(now - self._checked_at, 2 * _CHECK_INTERVAL_S)
         self._checked_at = now
-        self._cpu_s += computed_s
+        self.cpu_s += computed_s
         # A child that has just ended is charged nothing, however late the news of it comes.
         asleep = group[0].alive and not any(member.runnable for member in group)
         self._wall_s += max(elapsed_s, computed_s) if asleep else computed_s

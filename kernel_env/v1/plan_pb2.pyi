@@ -569,6 +569,7 @@ class CompiledKernel(google.protobuf.message.Message):
     SKIPPABLE_FIELD_NUMBER: builtins.int
     TIMED_OUT_FIELD_NUMBER: builtins.int
     LOADED_PARAMETERS_FIELD_NUMBER: builtins.int
+    COMPILE_S_FIELD_NUMBER: builtins.int
     name: builtins.str
     cubin: builtins.bytes
     num_warps: builtins.int
@@ -587,6 +588,8 @@ class CompiledKernel(google.protobuf.message.Message):
     """The error is a lack of resources, for which autotuning skips a config."""
     timed_out: builtins.bool
     """The compiler ran past its limit."""
+    compile_s: builtins.float
+    """The CPU time that compiling it took."""
     @property
     def parameter_types(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Such as "*f32", "i32" or "descriptor"."""
@@ -627,8 +630,9 @@ class CompiledKernel(google.protobuf.message.Message):
         skippable: builtins.bool = ...,
         timed_out: builtins.bool = ...,
         loaded_parameters: collections.abc.Iterable[builtins.int] | None = ...,
+        compile_s: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["computes", b"computes", "cooperative", b"cooperative", "cubin", b"cubin", "descriptors", b"descriptors", "error", b"error", "float_types", b"float_types", "loaded_parameters", b"loaded_parameters", "name", b"name", "num_ctas", b"num_ctas", "num_warps", b"num_warps", "parameter_types", b"parameter_types", "reads_grid_size", b"reads_grid_size", "scratch_bytes", b"scratch_bytes", "shared_bytes", b"shared_bytes", "skippable", b"skippable", "stored_parameters", b"stored_parameters", "timed_out", b"timed_out"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["compile_s", b"compile_s", "computes", b"computes", "cooperative", b"cooperative", "cubin", b"cubin", "descriptors", b"descriptors", "error", b"error", "float_types", b"float_types", "loaded_parameters", b"loaded_parameters", "name", b"name", "num_ctas", b"num_ctas", "num_warps", b"num_warps", "parameter_types", b"parameter_types", "reads_grid_size", b"reads_grid_size", "scratch_bytes", b"scratch_bytes", "shared_bytes", b"shared_bytes", "skippable", b"skippable", "stored_parameters", b"stored_parameters", "timed_out", b"timed_out"]) -> None: ...
 
 Global___CompiledKernel: typing_extensions.TypeAlias = CompiledKernel
 

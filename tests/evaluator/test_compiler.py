@@ -1,14 +1,16 @@
 """What the compiler reads from a kernel's IR, and how seldom it runs."""
 
 import asyncio
+import dataclasses
 
 import pytest
 
+from evaluator_service import compilation
 from evaluator_service.cache import DiskCache
 from evaluator_service.compilation import Compilers
 from evaluator_service.rejection import Rejected
 from evaluator_service.target import DEFAULT_TARGET
-from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, STAGE_COMPILED, Timings
+from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, STAGE_COMPILED, STAGE_TIMEOUT, Timings
 from tests.evaluator.support import DOUBLE, candidate, line_of, until
 
 HELPER = """
@@ -89,6 +91,36 @@ def test_a_config_that_cannot_run_is_dropped_and_the_last_one_is_an_error(servic
     with pytest.raises(Rejected, match="No autotune config can run") as caught:
         service.compile(service.plan(code := with_warps(64)))
     assert (caught.value.stage, caught.value.line) == (STAGE_COMPILE, line_of(code, "double["))
+
+
+@pytest.fixture
+def one_second_each(service, monkeypatch):
+    """Real compilations, charged at a known price against a budget that the third one overdraws."""
+    run = service.compilers._server.run
+
+    async def charged(*args, **kwargs):
+        return dataclasses.replace(await run(*args, **kwargs), cpu_s=1.0)
+
+    monkeypatch.setattr(service.compilers._server, "run", charged)
+    monkeypatch.setattr(compilation, "CANDIDATE_LIMIT_S", 2.5)
+
+
+@pytest.mark.usefixtures("one_second_each")
+def test_past_the_budget_each_tuner_keeps_its_first_configs_with_a_cold_cache_or_a_warm_one(service):
+    tuner = "@triton.autotune([triton.Config({'BLOCK': 256}, num_warps=n) for n in (1, 2, 4, 8)], [])\n"
+    top = "".join(tuner + DOUBLE.replace("double", f"kernel{n}").replace("* 2", f"* 3.{n}") for n in (1, 2))
+    code = candidate("kernel1[(1,)](x, x, 256)\nkernel2[(1,)](x, x, 256)\nreturn x", top=top)
+    for _ in ("cold", "warm"):
+        service.compile(plan := service.plan(code))
+        assert [len(step.choice.options) for step in plan.steady.steps] == [2, 1]
+
+
+@pytest.mark.usefixtures("one_second_each")
+def test_kernels_that_must_all_run_and_are_past_the_budget_are_the_candidates_timeout(service):
+    launches = "for warps in (1, 2, 4, 8):\n    double[(1,)](x, x, 256, BLOCK=256, num_warps=warps)\nreturn x"
+    verdict = service.evaluate(candidate(launches, top=DOUBLE.replace("* 2", "* 3.3")), compile_only=True)
+    assert verdict.stage == STAGE_TIMEOUT
+    assert "s in all" in verdict.feedback
 
 
 def test_a_kernel_seen_before_is_not_compiled_again_whatever_its_comments_and_place(service):

@@ -130,8 +130,15 @@ def test_two_crashes_are_the_candidates_only_if_the_task_alone_runs(service, job
     jobs.harm = crashing_on(jobs, "judge")
     assert service.evaluate(*request).feedback.startswith("stage=runtime\nIt crashed the runner")
     jobs.harm = crashing_on(jobs, "judge", "baseline")
-    with pytest.raises(StatusError) as caught:
+    with pytest.raises(StatusError, match="is broken: running it crashed two runners") as caught:
         service.evaluate(*request)
+    assert caught.value.code == StatusCode.FAILED_PRECONDITION
+
+
+def test_a_task_is_not_blamed_for_runners_that_are_killed_from_outside(service, jobs):
+    jobs.harm = lambda child: role_of(child) == "runner" and os.kill(child.pid, signal.SIGKILL)
+    with pytest.raises(StatusError) as caught:
+        service.evaluate(*never_seen())
     assert caught.value.code == StatusCode.UNAVAILABLE
 
 

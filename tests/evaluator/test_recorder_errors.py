@@ -57,6 +57,17 @@ CASES = {
     "a missing argument": (at_launch("x, y, BLOCK=256"), "runtime", "'n'"),
     "a grid too large": (at_launch("x, y, 9, BLOCK=256", "(1, 70000)"), "runtime", "over CUDA's limit"),
     "too many warps": (at_launch("x, y, 9, BLOCK=256, num_warps=64"), "compile", "num_warps=64"),
+    "a tensor with no device": (
+        at_launch("x, torch.empty(256), 9, BLOCK=256"),
+        "runtime",
+        "on the CPU",
+    ),
+    "a table computed on the CPU": (
+        at_launch("(2 * torch.tensor([1, 2]))[1:].float(), y, 9, BLOCK=256"),
+        "runtime",
+        "on the CPU",
+    ),
+    "benchmarking on each call": (in_forward("triton.testing.do_bench(dict)"), "format", "benchmarked again"),
     "an unknown name": (in_kernel("values += nothing"), "compile", "nothing"),
     "a bad range": (in_kernel("tl.arange(0, 3)"), "compile", "power of 2"),
     "a static assertion": (in_kernel("tl.static_assert(BLOCK < 2, 'too wide')"), "compile", "too wide"),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import triton
 from triton.runtime.errors import InterpreterError
 from triton.tools.tensor_descriptor import TensorDescriptor
 
@@ -17,7 +18,7 @@ from evaluator_service.runner.memory import Memory
 from evaluator_service.runner.reference import Reference
 from evaluator_service.runner.replay import Routine, tuning_hooks
 from evaluator_service.runner.trials import Draws
-from evaluator_service.untrusted.recorder.triton_hooks import PythonLaunch, launch_key
+from evaluator_service.untrusted.recorder.triton_hooks import PythonLaunch, Reinterpreted, launch_key
 from kernel_env.v1.plan_pb2 import Choice, Launch, View
 from kernel_env.v1.verdict_pb2 import STAGE_RUNTIME
 from kernel_env.v1.workers_pb2 import InterpretedRuns, JudgeJob
@@ -37,6 +38,8 @@ class _InterpreterLauncher:
         def real(value: Any) -> Any:
             if isinstance(value, View):
                 return memory.tensor(value)
+            if isinstance(value, Reinterpreted):
+                return triton.reinterpret(real(value.view), value.dtype)
             if isinstance(value, types.SimpleNamespace):
                 return TensorDescriptor(**{**vars(value), "base": real(value.base)})
             return tuple(map(real, value)) if type(value) is tuple else value

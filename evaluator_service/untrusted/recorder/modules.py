@@ -14,8 +14,10 @@ from torch.utils._pytree import tree_leaves
 from evaluator_service import tensors
 from evaluator_service.plan import steps as flow
 from evaluator_service.rejection import Rejected
-from evaluator_service.untrusted.recorder.pretend_cuda import CUDA, PretendCuda, patch_torch
+from evaluator_service.untrusted.recorder.host_tensors import HostTensors
+from evaluator_service.untrusted.recorder.pretend_cuda import CUDA, PretendCuda
 from evaluator_service.untrusted.recorder.tape import META, SOURCE_NAME, Tape, unrecorded
+from evaluator_service.untrusted.recorder.torch_patches import patch_torch
 from evaluator_service.untrusted.recorder.triton_hooks import TritonHooks
 from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.plan_pb2 import Call, Plan, PlanStep, Value, View, Weight
@@ -45,10 +47,11 @@ def _defined(module: types.ModuleType, name: str) -> Any:
 class Recording:
     def __init__(self, gpu: Gpu) -> None:
         self._tape = Tape()
-        self.hooks = TritonHooks(self._tape, gpu)
+        self._host_tensors = HostTensors()
+        self.hooks = TritonHooks(self._tape, self._host_tensors, gpu)
         self._plan = Plan()
         self._parameters: list[View] = []
-        patch_torch(gpu)
+        patch_torch(gpu, self._host_tensors)
 
     def task(self, source: str, interpreter_sizes: bool) -> Plan:
         plan = self._plan
@@ -76,14 +79,16 @@ class Recording:
             init_arguments, views = self._stand_ins(signature.init_arguments, signature)
             for index in dict.fromkeys(view.buffer for view in views):
                 self._tape.add(PlanStep(allocate=index))
-            return self._call_twice(self._construct(model_class, init_arguments), signature)
+            model = self._construct(model_class, init_arguments)
+            self._host_tensors.following = True
+            return self._call_twice(model, signature)
 
     @contextlib.contextmanager
     def _recording(self) -> Iterator[None]:
         # In inference mode, operators such as conv2d reach the tape whole, so that the replay picks
         # the same library kernels as eager PyTorch.
         hook = module_hooks.register_module_parameter_registration_hook(self._note_parameter)
-        with hook, torch.inference_mode(), PretendCuda(self._tape), self._tape:
+        with hook, torch.inference_mode(), PretendCuda(self._tape, self._host_tensors), self._tape:
             yield
 
     def _note_parameter(self, owner: object, name: str, parameter: torch.Tensor | None) -> None:

@@ -1,36 +1,44 @@
-"""Makes meta tensors and `torch.cuda` answer as they would on a GPU."""
+"""Makes meta tensors answer as they would on a GPU."""
 
-import contextlib
-import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils import _device
 from torch.utils._pytree import tree_leaves
 
 from evaluator_service.plan.dtypes import ELEMENT_BYTES
 from evaluator_service.rejection import Rejected
+from evaluator_service.untrusted.recorder.host_tensors import HostTensors
 from evaluator_service.untrusted.recorder.tape import META, Tape, unrecorded
-from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.verdict_pb2 import STAGE_FORMAT
 
 CUDA = torch.device("cuda", 0)
 _PROPERTIES = {"device": CUDA, "is_cuda": True, "is_cpu": False, "is_meta": False, "_version": 0}
+_ON_HOST = _PROPERTIES | {"device": torch.device("cpu"), "is_cuda": False, "is_cpu": True}
 _FROM_VALUES = {"tensor", "as_tensor", "asarray", "new_tensor"}
 _ADDRESS_SPACING = 1 << 41
 _NO_ADDRESSES = "data_ptr() gives no real address here. Pass tensors to the kernel, not a table of pointers."
 
 
 class PretendCuda(TorchFunctionMode):
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, host_tensors: HostTensors) -> None:
         super().__init__()
         self._tape = tape
+        self._host_tensors = host_tensors
         self._addresses: set[int] = set()
 
     def __torch_function__(self, fn: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        kwargs = dict(kwargs or {})
-        name = getattr(fn, "__name__", "")
+        name, kwargs = getattr(fn, "__name__", ""), dict(kwargs or {})
+        # Set inside `with torch.device(...)`, whose own mode would come after this one.
+        if _device.CURRENT_DEVICE and fn in _device._device_constructors() and kwargs.get("device") is None:
+            kwargs["device"] = _device.CURRENT_DEVICE
+        result = self._call(name, fn, args, dict(kwargs))
+        self._host_tensors.note(name, args, kwargs, result)
+        return result
+
+    def _call(self, name: str, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if kwargs.get("device") is not None:
             kwargs["device"] = META
         kwargs.pop("pin_memory", None)
@@ -42,7 +50,7 @@ class PretendCuda(TorchFunctionMode):
         tensor = args[0]
         match name:
             case "__get__" if getattr(fn.__self__, "__name__", "") in _PROPERTIES:
-                return _PROPERTIES[fn.__self__.__name__]
+                return (_ON_HOST if tensor in self._host_tensors else _PROPERTIES)[fn.__self__.__name__]
             case "cuda" | "pin_memory":
                 return tensor
             case "get_device":
@@ -95,107 +103,3 @@ class PretendCuda(TorchFunctionMode):
         if isinstance(index, list) and all(isinstance(item, int) for item in index):
             return self._from_values("tensor", torch.tensor, [index], {})
         return index
-
-
-class _Inert(contextlib.nullcontext[Any]):
-    """A stream, event or device guard. The plan runs in order on one stream, so these do nothing."""
-
-    cuda_stream = 0
-    device = CUDA
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(self)
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        return _returning({"elapsed_time": 1.0, "query": True, "record_event": self}.get(name))
-
-
-class _CpuGenerator(torch.Generator):
-    def __new__(cls, device: object = None) -> "_CpuGenerator":
-        return super().__new__(cls)
-
-
-def _returning(value: object) -> Callable[..., Any]:
-    return lambda *args, **kwargs: value
-
-
-def _refusing(what: str) -> Callable[..., Any]:
-    def refuse(*args: Any, **kwargs: Any) -> None:
-        raise Rejected(STAGE_FORMAT, f"{what} is not allowed: write and launch the Triton kernels yourself.")
-
-    return refuse
-
-
-def _plain_operator(name: str, function: Any = None, /, **_: Any) -> Any:
-    """In place of `torch.library`'s decorators, so that the launches inside are recorded."""
-
-    def decorate(function: Any) -> Any:
-        for registrar in ("register_fake", "register_autograd", "register_kernel", "register_vmap"):
-            setattr(function, registrar, _returning(_unchanged))
-        namespace, _, short_name = name.partition("::")
-        setattr(getattr(torch.ops, namespace), short_name, function)
-        return function
-
-    return decorate if function is None else decorate(function)
-
-
-def _unchanged(function: Any, *args: Any, **kwargs: Any) -> Any:
-    return function
-
-
-def _truncated_normal(tensor: torch.Tensor, mean: float, std: float, a: float, b: float, **_: Any) -> Any:
-    return tensor.normal_(mean, std).clamp_(a, b)
-
-
-def patch_torch(gpu: Gpu) -> None:
-    capability = divmod(gpu.compute_capability, 10)
-    properties = types.SimpleNamespace(
-        name=gpu.name,
-        major=capability[0],
-        minor=capability[1],
-        total_memory=gpu.memory_bytes,
-        multi_processor_count=gpu.multiprocessors,
-        shared_memory_per_block=48 << 10,
-        shared_memory_per_block_optin=gpu.shared_memory_bytes,
-        shared_memory_per_multiprocessor=gpu.shared_memory_bytes + 1024,
-        max_threads_per_multi_processor=2048,
-        regs_per_multiprocessor=65536,
-        L2_cache_size=50 << 20,
-        warp_size=32,
-    )
-    answers = {
-        "is_available": True,
-        "is_bf16_supported": True,
-        "is_current_stream_capturing": False,
-        "device_count": 1,
-        "current_device": 0,
-        "get_device_name": gpu.name,
-        "get_device_capability": capability,
-        "get_device_properties": properties,
-        "mem_get_info": (gpu.memory_bytes, gpu.memory_bytes),
-        "memory_allocated": 0,
-        "max_memory_allocated": 0,
-        "memory_reserved": 0,
-        "reset_peak_memory_stats": None,
-    } | dict.fromkeys(("synchronize", "empty_cache", "set_device", "set_stream", "manual_seed_all", "init"))
-    for name, answer in answers.items():
-        setattr(torch.cuda, name, _returning(answer))
-    for name in ("Stream", "Event", "stream", "device", "device_of", "current_stream", "default_stream"):
-        setattr(torch.cuda, name, _Inert)
-    replacements = (
-        (torch.cuda, "CUDAGraph", _refusing("A CUDA graph")),
-        (torch, "compile", _refusing("torch.compile")),
-        # TorchScript would hide the module's lines, and runs the same operators.
-        (torch.jit, "script", _unchanged),
-        (torch.library, "custom_op", _plain_operator),
-        (torch.library, "triton_op", _plain_operator),
-        (torch.library, "wrap_triton", _unchanged),
-        (torch, "set_default_device", _returning(None)),
-        # Generators are dropped, so one on the CPU does as well.
-        (torch, "Generator", _CpuGenerator),
-        # These two ask the driver, or read values back.
-        (torch.nn.RNNBase, "flatten_parameters", _returning(None)),
-        (torch.nn.init, "_no_grad_trunc_normal_", _truncated_normal),
-    )
-    for owner, name, replacement in replacements:
-        setattr(owner, name, replacement)

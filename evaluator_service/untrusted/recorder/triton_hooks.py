@@ -9,25 +9,31 @@ from typing import Any
 
 import torch
 import triton
+import triton.testing
+from torch._inductor.runtime import triton_helpers
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
-from triton.runtime.jit import JITFunction
+from triton.runtime.jit import JITFunction, TensorWrapper
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from evaluator_service.plan.validate import MAX_PLAN_BYTES
 from evaluator_service.rejection import Rejected
+from evaluator_service.untrusted.recorder.host_tensors import HostTensors
 from evaluator_service.untrusted.recorder.pretend_cuda import CUDA
 from evaluator_service.untrusted.recorder.tape import Tape
 from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.plan_pb2 import Choice, KernelSource, Launch, LaunchArgument, PlanStep, View
-from kernel_env.v1.verdict_pb2 import STAGE_FORMAT
+from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, STAGE_FORMAT, STAGE_RUNTIME
 
 _AGAIN = (
     "{name} is {verb} again on a later call, which would cost far more than the kernel. Define kernels and "
     "autotuners once, at module level, and give them the same constexprs and keys on every call."
 )
+_ON_CPU = "A kernel is given a tensor that is on the CPU. Make it with `device=`, as in `device=x.device`."
+_TOO_LARGE = f"Its kernels unroll to over {MAX_PLAN_BYTES >> 20} MiB. Use range, not tl.static_range."
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,14 @@ class PythonLaunch:
 
     function: Any
     arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Reinterpreted:
+    """What `triton.reinterpret` made."""
+
+    view: View
+    dtype: Any
 
 
 class _Compiled:
@@ -56,7 +70,7 @@ class _Compiled:
 
 
 class TritonHooks:
-    def __init__(self, tape: Tape, gpu: Gpu) -> None:
+    def __init__(self, tape: Tape, host_tensors: HostTensors, gpu: Gpu) -> None:
         self.kernels: list[KernelSource] = []
         # By `launch_key`.
         self.python_launches: dict[bytes, PythonLaunch] = {}
@@ -64,9 +78,11 @@ class TritonHooks:
         self.pinned_groups: set[int] = set()
         self.steady = False
         self._tape = tape
+        self._host_tensors = host_tensors
         self._target = GPUTarget("cuda", gpu.compute_capability, 32)
         self._backend = make_backend(self._target)
         self._ir: dict[Hashable, str] = {}
+        self._ir_bytes = 0
         self._kernel_indices: dict[Hashable, int] = {}
         self._groups: dict[Hashable, tuple[int, list[Any]]] = {}
         self._latest: dict[Any, tuple[int, Any]] = {}
@@ -88,6 +104,9 @@ class TritonHooks:
             utils=types.SimpleNamespace(get_device_properties=lambda device: properties),
         )
         triton.runtime.driver.set_active(driver)
+        # torch's `set_driver_to_gpu` would load the real one.
+        triton_helpers.set_driver_to_gpu = lambda: None
+        triton.testing.do_bench = triton.testing.do_bench_cudagraph = self._bench
         JITFunction.run = lambda function, /, *args, **kwargs: self._launch(function, args, **kwargs)
         Autotuner.run = lambda tuner, /, *args, **kwargs: self._tune(tuner, args, kwargs)
         Autotuner.best_config = property(self._best_config)
@@ -137,6 +156,9 @@ class TritonHooks:
         )
         if kernel not in self.kernels:
             self.kernels.append(kernel)
+            self._ir_bytes += len(kernel.ir)
+            if self._ir_bytes > MAX_PLAN_BYTES:
+                raise Rejected(STAGE_COMPILE, _TOO_LARGE)
         return self.kernels.index(kernel)
 
     def _add_launch(self, function: Any, kernel: int, grid: Any, bound: Any, specialization: Any) -> None:
@@ -156,9 +178,9 @@ class TritonHooks:
             for pair in zip(kind, value, strict=True):
                 yield from self._flatten(*pair)
         elif kind.startswith("*"):
-            yield LaunchArgument(pointer=self._tape.view_of(getattr(value, "base", value)))
+            yield LaunchArgument(pointer=self._on_gpu(getattr(value, "base", value)))
         elif kind.startswith("tensordesc"):
-            base = self._tape.view_of(value.base)
+            base = self._on_gpu(value.base)
             view = View(
                 buffer=base.buffer,
                 dtype=base.dtype,
@@ -173,7 +195,14 @@ class TritonHooks:
         elif kind != "constexpr":
             yield LaunchArgument(real=value)
 
+    def _on_gpu(self, tensor: torch.Tensor) -> View:
+        if tensor in self._host_tensors:
+            raise Rejected(STAGE_RUNTIME, _ON_CPU)
+        return self._tape.view_of(tensor)
+
     def _without_tensors(self, value: Any) -> Any:
+        if isinstance(value, TensorWrapper):
+            return Reinterpreted(self._tape.view_of(value.base), value.dtype)
         if isinstance(value, torch.Tensor):
             return self._tape.view_of(value)
         if isinstance(value, TensorDescriptor):
@@ -218,6 +247,14 @@ class TritonHooks:
             tuner.post_hook(arguments, exception=None)
         choice.before_tuning.extend(before)
         choice.after_tuning.extend(after)
+
+    def _bench(self, fn: Callable[[], object], *args: Any, **kwargs: Any) -> float | list[float]:
+        """Nothing can be timed here, so whatever is compared takes equally long."""
+        if self.steady:
+            raise Rejected(STAGE_FORMAT, _AGAIN.format(name="A kernel", verb="benchmarked"))
+        fn()
+        count = len(kwargs.get("quantiles") or ())
+        return [1.0] * max(count, 1) if count > 1 or kwargs.get("return_mode") == "all" else 1.0
 
     def _best_config(self, tuner: Any) -> Any:
         if tuner not in self._latest:

@@ -1,0 +1,145 @@
+"""Replaces the parts of torch that would ask the driver, or hide work from the tape."""
+
+import contextlib
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from evaluator_service.rejection import Rejected
+from evaluator_service.untrusted.recorder.host_tensors import HostTensors
+from evaluator_service.untrusted.recorder.pretend_cuda import CUDA
+from evaluator_service.untrusted.recorder.tape import SOURCE_NAME
+from kernel_env.v1.evaluator_pb2 import Gpu
+from kernel_env.v1.verdict_pb2 import STAGE_FORMAT
+
+# A warm-up has patched them already when a job does.
+_DECORATORS = {name: getattr(torch.library, name) for name in ("custom_op", "triton_op")}
+
+
+class _Inert(contextlib.nullcontext[Any]):
+    """A stream, event or device guard. The plan runs in order on one stream, so these do nothing."""
+
+    cuda_stream = 0
+    device = CUDA
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(self)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return _returning({"elapsed_time": 1.0, "query": True, "record_event": self}.get(name))
+
+
+class _CpuGenerator(torch.Generator):
+    def __new__(cls, device: object = None) -> "_CpuGenerator":
+        return super().__new__(cls)
+
+
+def _returning(value: object) -> Callable[..., Any]:
+    return lambda *args, **kwargs: value
+
+
+def _refusing(what: str) -> Callable[..., Any]:
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise Rejected(STAGE_FORMAT, f"{what} is not allowed: write and launch the Triton kernels yourself.")
+
+    return refuse
+
+
+def _plain_operator(name: str, function: Any = None, /, **_: Any) -> Any:
+    """In place of `torch.library`'s decorators, so that the launches inside are recorded."""
+
+    def decorate(function: Any) -> Any:
+        for registrar in ("register_fake", "register_autograd", "register_kernel", "register_vmap"):
+            setattr(function, registrar, _returning(_unchanged))
+        namespace, _, short_name = name.partition("::")
+        setattr(getattr(torch.ops, namespace), short_name, function)
+        return function
+
+    return decorate if function is None else decorate(function)
+
+
+def _unless_torch_calls(original: Callable[..., Any]) -> Callable[..., Any]:
+    """A part of torch that the module imports defines operators too, and needs real ones."""
+
+    def decorator(*args: Any, **kwargs: Any) -> Any:
+        is_recorded = sys._getframe(1).f_code.co_filename == SOURCE_NAME
+        return (_plain_operator if is_recorded else original)(*args, **kwargs)
+
+    return decorator
+
+
+def _empty_strided(shape: Any, strides: Any, dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device=CUDA)
+
+
+def _unchanged(function: Any, *args: Any, **kwargs: Any) -> Any:
+    return function
+
+
+def _truncated_normal(tensor: torch.Tensor, mean: float, std: float, a: float, b: float, **_: Any) -> Any:
+    return tensor.normal_(mean, std).clamp_(a, b)
+
+
+def patch_torch(gpu: Gpu, host_tensors: HostTensors) -> None:
+    capability = divmod(gpu.compute_capability, 10)
+    properties = types.SimpleNamespace(
+        name=gpu.name,
+        major=capability[0],
+        minor=capability[1],
+        total_memory=gpu.memory_bytes,
+        multi_processor_count=gpu.multiprocessors,
+        shared_memory_per_block=48 << 10,
+        shared_memory_per_block_optin=gpu.shared_memory_bytes,
+        shared_memory_per_multiprocessor=gpu.shared_memory_bytes + 1024,
+        max_threads_per_multi_processor=2048,
+        regs_per_multiprocessor=65536,
+        L2_cache_size=50 << 20,
+        warp_size=32,
+    )
+    answers = {
+        "is_available": True,
+        "is_bf16_supported": True,
+        "is_current_stream_capturing": False,
+        "device_count": 1,
+        "current_device": 0,
+        "get_device_name": gpu.name,
+        "get_device_capability": capability,
+        "get_device_properties": properties,
+        "mem_get_info": (gpu.memory_bytes, gpu.memory_bytes),
+        "memory_allocated": 0,
+        "max_memory_allocated": 0,
+        "memory_reserved": 0,
+        "reset_peak_memory_stats": None,
+        "initial_seed": 0,
+    } | dict.fromkeys(("synchronize", "empty_cache", "set_device", "set_stream", "manual_seed_all", "init"))
+    for name, answer in answers.items():
+        setattr(torch.cuda, name, _returning(answer))
+    for name in ("Stream", "Event", "stream", "device", "device_of", "current_stream", "default_stream"):
+        setattr(torch.cuda, name, _Inert)
+    for name, original in _DECORATORS.items():
+        setattr(torch.library, name, _unless_torch_calls(original))
+    replacements = (
+        (torch.cuda, "CUDAGraph", _refusing("A CUDA graph")),
+        (torch, "compile", _refusing("torch.compile")),
+        # TorchScript would hide the module's lines, and runs the same operators.
+        (torch.jit, "script", _unchanged),
+        (torch.library, "wrap_triton", _unchanged),
+        (torch, "set_default_device", host_tensors.set_default_device),
+        (torch.accelerator, "synchronize", _returning(None)),
+        (torch.accelerator, "current_device_index", _returning(0)),
+        (torch.accelerator, "device_index", _Inert),
+        # Models that were taught on torch.compile's output use its helpers.
+        (torch.cuda, "_DeviceGuard", _Inert),
+        (torch._C, "_cuda_getCurrentRawStream", _returning(0)),
+        (torch._C._dynamo.guards, "_empty_strided_cuda", _empty_strided),
+        # Generators are dropped, so one on the CPU does as well.
+        (torch, "Generator", _CpuGenerator),
+        # These two ask the driver, or read values back.
+        (torch.nn.RNNBase, "flatten_parameters", _returning(None)),
+        (torch.nn.init, "_no_grad_trunc_normal_", _truncated_normal),
+    )
+    for owner, name, replacement in replacements:
+        setattr(owner, name, replacement)
