@@ -1,11 +1,11 @@
 """Compiles a plan's kernels in sandboxed processes, in parallel, each only once."""
 
 import asyncio
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 from evaluator_service.cache import DiskCache, SharedWork, content_key
+from evaluator_service.feedback import with_printed_cause
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.validate import check_launches
 from evaluator_service.rejection import PTXAS_KILLED, InfrastructureFault, Rejected
@@ -116,10 +116,8 @@ class Compilers:
         kernel.compile_s = outcome.cpu_s
         if kernel.error == PTXAS_KILLED:
             raise InfrastructureFault(PTXAS_KILLED)
-        # MLIR and LLVM print the cause, and raise only that a pass failed.
-        causes = re.findall(r"(?:error|ERROR|Assertion):? (?!Failures have been)(.*)", outcome.output)
-        if kernel.error and not kernel.skippable and causes:
-            kernel.error = f"{causes[0][:600]} ({kernel.error[:200]})"
+        if kernel.error and not kernel.skippable:
+            kernel.error = with_printed_cause(kernel.error, outcome.output)
         return kernel
 
 

@@ -20,6 +20,12 @@ def without_folders(text: str) -> str:
     return _PATH.sub("", text)
 
 
+def with_printed_cause(error: str, output: str) -> str:
+    """MLIR and LLVM print the cause, and raise only that something failed."""
+    cause = re.search(r"(?:error|ERROR|Assertion):? (?!Failures have been)(.*)", output)
+    return f"{cause[1][:600]} ({error[:200]})" if cause else error
+
+
 def for_rejection(rejection: Rejected, source: str) -> str:
     message = without_folders(rejection.message)
     lines = source.split("\n")

@@ -1,6 +1,7 @@
 """Sends modules to sandboxed recorders, and believes only what it has validated."""
 
 import asyncio
+import re
 import time
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
 from evaluator_service.cache import DiskCache, SharedWork, content_key
-from evaluator_service.feedback import without_folders
+from evaluator_service.feedback import with_printed_cause, without_folders
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan import traits
 from evaluator_service.plan.validate import MAX_PLAN_BYTES, validate_candidate, validate_task
@@ -32,6 +33,9 @@ from kernel_env.verdicts import MAX_CODE_BYTES
 # A task's author is not being scored, and the interpreter is slow through no fault of the kernel.
 PATIENT_FACTOR = 4
 MAX_RUNS_BYTES = 256 << 20
+# Triton raises only this, and MLIR prints the cause with its place.
+_INVALID_IR = "error encountered during parsing"
+_PRINTED_LINE = re.compile(r"<module>:(\d{1,9}):\d+: error")
 
 
 @dataclass(frozen=True)
@@ -129,7 +133,11 @@ class Recorders:
             # The stage decides partial credit, so a recorder can't name one that it has not reached.
             reached = (STAGE_FORMAT, STAGE_COMPILE, STAGE_RUNTIME, *([STAGE_CORRECTNESS] * interpreting))
             stage = reply.rejection.stage if reply.rejection.stage in reached else STAGE_FORMAT
-            raise Rejected(stage, reply.rejection.message[:2000], reply.rejection.line)
+            message, line = reply.rejection.message[:2000], reply.rejection.line
+            if message.endswith(_INVALID_IR):
+                message = with_printed_cause(message, outcome.output)
+                line = int(place[1]) if (place := _PRINTED_LINE.search(outcome.output)) else line
+            raise Rejected(stage, message, line)
         raise Rejected(STAGE_FORMAT, "The module tampered with the recorder.")
 
 

@@ -54,7 +54,7 @@ CASES = {
     "a random value": (in_forward("torch.rand(1).item()"), "runtime", "can't read device data"),
     "an operator off the list": (in_forward("torch.ones(2, 2).inverse()"), "format", "is not allowed"),
     "torch arithmetic": (in_forward("y = y + 1"), "format", "torch.add works on data"),
-    "a missing argument": (at_launch("x, y, BLOCK=256"), "runtime", "'n'"),
+    "a missing argument": (at_launch("x, y, BLOCK=256"), "runtime", "double() missing 1 required"),
     "a grid too large": (at_launch("x, y, 9, BLOCK=256", "(1, 70000)"), "runtime", "over CUDA's limit"),
     "too many warps": (at_launch("x, y, 9, BLOCK=256, num_warps=64"), "compile", "num_warps=64"),
     "a tensor with no device": (
@@ -69,6 +69,24 @@ CASES = {
     ),
     "benchmarking on each call": (in_forward("triton.testing.do_bench(dict)"), "format", "benchmarked again"),
     "an unknown name": (in_kernel("values += nothing"), "compile", "nothing"),
+    "a function that is elsewhere": (in_kernel("tl.tanh(values)"), "compile", "Use libdevice.tanh, after"),
+    "a function that is nowhere": (in_kernel("tl.any(values > 0)"), "compile", "tl.max(mask.to(tl.int32))"),
+    "a block indexed by a value": (in_kernel("values[n]"), "compile", "takes only None and `:`"),
+    "a block indexed by a number": (in_kernel("values[0]"), "compile", "takes only None and `:`"),
+    "a range of unknown size": (in_kernel("tl.arange(0, n)"), "compile", "as a tl.constexpr parameter"),
+    "a break": (in_kernel("for _ in range(n): break"), "compile", "under an `if` or a mask"),
+    "IR that the verifier refuses": (in_kernel("tl.load(source + offsets, offsets)"), "compile", "1-bit"),
+    "a grid that is a number": (at_launch("x, y, 9, BLOCK=256", "4"), "runtime", "a tuple, such as (4,)"),
+    "a tuner on plain Python": (
+        in_forward("triton.autotune([], [])(lambda: 0)"),
+        "runtime",
+        "goes on a",
+    ),
+    "a config that is a dict": (
+        at_launch("x, y, 9", top="@triton.autotune([{'BLOCK': 256}], [])\n" + DOUBLE),
+        "runtime",
+        "must be a triton.Config",
+    ),
     "a bad range": (in_kernel("tl.arange(0, 3)"), "compile", "power of 2"),
     "a static assertion": (in_kernel("tl.static_assert(BLOCK < 2, 'too wide')"), "compile", "too wide"),
     "an error in Triton's library": (in_kernel("tl.sum(values, axis=3)"), "compile", "axis"),
@@ -113,6 +131,24 @@ def test_a_failure_names_its_stage_line_and_cause(service, code, stage, words):
 def test_line_endings_and_a_bom_move_no_line(service, start, newline):
     code, stage, words = CASES["an error two helpers down"]
     assert_fails_here(service.evaluate(start + code.replace("\n", newline)), code, stage, words)
+
+
+def test_what_the_advice_suggests_compiles(service):
+    lines = [
+        "from_libdevice = libdevice.tanh(values)",
+        "any_is_set = tl.max((values > 0).to(tl.int32)) > 0",
+        "picked = tl.sum(tl.where(offsets == n, values, 0.0))",
+        "SIZE: tl.constexpr = BLOCK * 2",
+        "tl.arange(0, SIZE)",
+    ]
+    code = "from triton.language.extra import libdevice\n" + in_kernel("\n    ".join(lines))
+    verdict = service.evaluate(code, compile_only=True)
+    assert stage_name(verdict.stage) == "compiled", verdict.feedback
+
+
+def test_a_name_that_libdevice_lacks_is_a_compile_error(service):
+    code = "from triton.language.extra import libdevice\n" + in_kernel("libdevice.relu(values)")
+    assert stage_name(service.evaluate(code).stage) == "compile"
 
 
 def test_characters_that_only_look_like_line_ends_move_no_line(service):

@@ -5,6 +5,7 @@ import traceback
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 
 from evaluator_service.rejection import Rejected
+from evaluator_service.untrusted.recorder.advice import INDEXED, with_advice
 from evaluator_service.untrusted.recorder.tape import SOURCE_NAME
 from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, STAGE_FORMAT, STAGE_RUNTIME
 from kernel_env.v1.workers_pb2 import Rejection
@@ -13,8 +14,8 @@ MAX_MESSAGE_CHARS = 1500
 
 
 def rejection_for(error: BaseException, source: str) -> Rejection:
-    frames = list(traceback.walk_tb(error.__traceback__))
-    line = next((number for frame, number in frames[::-1] if frame.f_code.co_filename == SOURCE_NAME), 0)
+    frames = traceback.walk_tb(error.__traceback__)
+    line = [0, *(number for frame, number in frames if frame.f_code.co_filename == SOURCE_NAME)][-1]
     if isinstance(error, Rejected):
         stage, message, line = error.stage, error.message, error.line or line
     elif isinstance(error, SyntaxError) and error.filename == SOURCE_NAME:
@@ -23,10 +24,15 @@ def rejection_for(error: BaseException, source: str) -> Rejection:
         message, kernel_line = _innermost(error, source)
         stage, line = STAGE_COMPILE, kernel_line or line
     else:
-        compiling = any(frame.f_code.co_name == "make_ir" for frame, _ in frames)
+        # A kernel's hash is where Triton first looks its names up.
+        compiling = _came_through(error, "make_ir") or _came_through(error, "cache_key")
         stage, message = STAGE_COMPILE if compiling else STAGE_RUNTIME, f"{type(error).__name__}: {error}"
-    printable = message[:MAX_MESSAGE_CHARS].encode(errors="replace").decode()
+    printable = with_advice(message[:MAX_MESSAGE_CHARS]).encode(errors="replace").decode()
     return Rejection(stage=stage, message=printable, line=line)
+
+
+def _came_through(error: BaseException, function: str) -> bool:
+    return any(frame.f_code.co_name == function for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _innermost(error: BaseException, source: str) -> tuple[str, int]:
@@ -38,6 +44,9 @@ def _innermost(error: BaseException, source: str) -> tuple[str, int]:
             failed_assertion = isinstance(cause, CompileTimeAssertionFailure)
             message = cause.error_message or ("tl.static_assert failed" if failed_assertion else message)
             line = _line_in_source(cause, source) or line
+        elif _came_through(cause, "__getitem__") and "`_semantic`" in str(cause):
+            # Triton iterates over the index, and then blames a missing decorator.
+            message = f"{INDEXED}: a value that is known only when the kernel runs"
         else:
             message = f"{type(cause).__name__}: {cause}"
         cause = cause.__cause__

@@ -1,5 +1,6 @@
 """Points Triton's launcher and autotuner at the tape. All of the recorder's private Triton API is here."""
 
+import contextlib
 import functools
 import operator
 import types
@@ -115,6 +116,8 @@ class TritonHooks:
         for hook in function.pre_run_hooks:
             hook(*args, **kwargs)
         binder = function.device_caches[0][-1]
+        # Python names it when an argument is missing.
+        binder.__qualname__ = function.__name__
         bound, specialization, given_options = binder(*args, **kwargs)
         key = (function, repr(specialization), repr(given_options))
         if key not in self._kernel_indices:
@@ -143,7 +146,10 @@ class TritonHooks:
             self._backend.load_dialects(context)
             codegen = self._backend.get_codegen_implementation(options)
             source = ASTSource(function, *specialization)
-            module = source.make_ir(self._target, options, codegen, self._backend.get_module_map(), context)
+            modules = self._backend.get_module_map()
+            # Triton prints all of an invalid IR, which would bury the verifier's complaint.
+            with contextlib.redirect_stdout(None):
+                module = source.make_ir(self._target, options, codegen, modules, context)
             self._ir[ir_key] = module.str_nodebug()
         kernel = KernelSource(
             ir=self._ir[ir_key],
@@ -162,6 +168,8 @@ class TritonHooks:
         return self.kernels.index(kernel)
 
     def _add_launch(self, function: Any, kernel: int, grid: Any, bound: Any, specialization: Any) -> None:
+        if isinstance(grid, int):
+            raise TypeError(f"The grid must be a tuple, such as ({grid},).")
         grid = (*map(operator.index, grid), 1, 1)[:3]
         if min(grid) <= 0:
             return
