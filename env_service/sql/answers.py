@@ -11,11 +11,12 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from functools import partial
 
+from env_service.markup import without_markup
 from env_service.sql.runner import Rows
 from env_service.sql.worker import Cell
 
@@ -25,12 +26,19 @@ _MAX_REORDERED_COLUMNS = 4
 
 _NUMBER = re.compile(r"([-+]?)[$€£]?((?:\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))(?:\.\d+)?(?:e[-+]?\d{1,3})?) ?%?")
 _BULLET = re.compile(r"^[ \t]*(?:[-*•]|\d{1,3}[.)])[ \t]+", re.MULTILINE)
+# Between the values of a row, as in "A=1", "A - 1" and "A 1".
+_IN_A_ROW = r"[\t=]|: |(?<=\D):| [-\u2013\u2014] |(?<=[^\s,]) (?=-?[\d.,]+%?(?:[\n;]|, |$))"
 _SEPARATORS = [
-    re.compile(marks) for marks in (r"\n", r"[\n|]", r"[\n|;]", r"[\n|;]|, ", r"[\n|;,]", r"[\n|;,]|: ")
+    re.compile(marks)
+    for marks in (
+        *(r"\n", r"[\n|]", r"[\n|;]", r"[\n|;]|, ", r"[\n|;,]", r"[\n|;,]|: "),
+        *(rf"[\n|;]|, |{_IN_A_ROW}", rf"[\n|;,]|{_IN_A_ROW}"),
+    )
 ]
 _SENTENCE = re.compile(r"[A-Z]\S*+(?: \S++){2,}+(?<=[.!])")
-# Models copy the brackets of the prompt's "<value>".
-_BOXED = re.compile(r"<(.+)>|\$?\\boxed\{(.+)\}\$?\.?", re.DOTALL)
+_TABLE_HEADING = re.compile(r"\A.*\n(?=.*\|)(?=.*--)[ :|-]++\n")
+# Models copy the prompt's "<value>", as brackets or as tags.
+_ANGLE_BRACKETS = re.compile(r"</?(?:value|answer)>|<([^<>]+)>")
 _WRAPPING = " \"'`*"
 # Curly quotes and the minus sign.
 _TYPESET = str.maketrans("\u2018\u2019\u201c\u201d\u2212", "''\"\"-")
@@ -44,31 +52,27 @@ def is_right(answer: str, gold: Rows) -> bool:
         return False
     count = len(gold) * len(gold[0])
     with_commas = {cell for row in gold for cell in row if isinstance(cell, str) and "," in cell}
+    wholes = {tuple(_value(piece, str) for piece in whole.split(",")): whole for whole in with_commas}
     readings = {tuple(cells) for text in {answer.strip(), _bare(answer)} for cells in _readings(text)}
-    if with_commas:
-        readings |= {_rejoin(cells, with_commas) for cells in readings}
+    most_pieces = count + sum(cell.count(",") for row in gold for cell in row if isinstance(cell, str))
+    readings |= {_rejoin(cells, wholes) for cells in readings if count < len(cells) <= most_pieces}
     return any(_matches(cells, gold) for cells in readings if len(cells) == count)
 
 
 def _bare(answer: str) -> str:
-    """Without the sentences that explain it on later lines, or a box around it."""
+    """Without the sentences that explain it on later lines, a Markdown table's heading, or markup."""
     lines = answer.strip().split("\n")
     while len(lines) > 1 and _SENTENCE.fullmatch(lines[-1].strip()):
         lines.pop()
-    text = "\n".join(lines).strip()
-    return (boxed[1] or boxed[2]) if (boxed := _BOXED.fullmatch(text)) else text
+    return without_markup(_ANGLE_BRACKETS.sub(r"\1", _TABLE_HEADING.sub("", "\n".join(lines))))
 
 
 def _readings(answer: str) -> Iterator[list[str]]:
     """The answer as a flat list of values, row after row."""
     yield [answer]
-    for parse in (partial(json.loads, parse_float=str), ast.literal_eval):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            if isinstance(parsed := parse(answer), list | tuple | dict):
-                yield list(_flatten(parsed))
-                break
+    yield from _as_literal(answer)
     bare = answer.removesuffix(".").removeprefix("[").removesuffix("]")
-    unbracketed = re.sub(r"[][()]", "", answer)
+    unbracketed = re.sub(r"[][(){}]", "", answer)
     before_and, _, last = answer.rpartition(" and ")
     for text in {answer, bare, unbracketed, _BULLET.sub("", answer), f"{before_and}, {last}"}:
         for separator in _SEPARATORS:
@@ -77,23 +81,36 @@ def _readings(answer: str) -> Iterator[list[str]]:
             yield [cell for row in csv.reader(text.splitlines(), skipinitialspace=True) for cell in row]
 
 
+def _as_literal(answer: str) -> list[list[str]]:
+    """The readings of a JSON or Python collection."""
+    for parse in (lambda: json.loads(answer, parse_float=str), lambda: ast.literal_eval(answer)):
+        # Whatever a parser raises, the answer is no literal: a status would let it escape its reward.
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            if isinstance(parsed := parse(), list | tuple | set | dict):
+                # In a list of objects, the keys may be the columns' names.
+                unnamed = [list(row.values()) if isinstance(row, dict) else row for row in parsed]
+                forms = [parsed, unnamed] if isinstance(parsed, list) else [parsed]
+                return [list(_flatten(form)) for form in forms]
+    return []
+
+
 def _flatten(parsed: object) -> Iterator[str]:
-    if isinstance(parsed, list | tuple | dict):
+    if isinstance(parsed, list | tuple | set | dict):
         for item in parsed.items() if isinstance(parsed, dict) else parsed:
             yield from _flatten(item)
     else:
         yield str(parsed)
 
 
-def _rejoin(cells: Sequence[str], with_commas: set[str]) -> tuple[str, ...]:
-    """Mends gold values, such as "Paris, Texas", that a plain comma list has split in two."""
-    wholes = {tuple(_value(piece, str) for piece in whole.split(",")): whole for whole in with_commas}
-    mended: list[str] = []
-    for cell in cells:
-        if mended and (whole := wholes.get((_value(mended[-1], str), _value(cell, str)))):
-            mended[-1] = whole
-        else:
-            mended.append(cell)
+def _rejoin(cells: Sequence[str], wholes: Mapping[tuple[Value, ...], str]) -> tuple[str, ...]:
+    """Mends gold values, such as "Paris, Texas", that a plain comma list has split."""
+    values = tuple(_value(cell, str) for cell in cells)
+    sizes = sorted(set(map(len, wholes)), reverse=True)
+    mended, start = [], 0
+    while start < len(cells):
+        size = next((size for size in sizes if values[start : start + size] in wholes), 1)
+        mended.append(wholes.get(values[start : start + size], cells[start]))
+        start += size
     return tuple(mended)
 
 

@@ -1,9 +1,11 @@
 import json
+import random
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from env_service.sql import answers
 from env_service.sql.actions import read_action
 from env_service.sql.answers import is_right
 from env_service.sql.rewards import progress
@@ -19,10 +21,18 @@ ANSWERS = {
         ["1348", "1347.4", "13,47", "-1347", "1347, 1348", "1347 or 1348", "1346\n1347", "nan", "1e999", ""],
     ),
     "roastery/01": (
-        ["<36>", r"$\boxed{36}$", "36\nThat is the count.\nThe query showed it!"],
-        ["<35, 36>", "35\nOr it could be 36.", "36\n35", "It is 35.\n36"],
+        [
+            *("<36>", "<36>.", "<value>36</value>", r"$\boxed{36}$", r"\(36\)", "$36$"),
+            *("36\nThat is the count.\nThe query showed it!", "36\nExplanation: a count", "36\n---\nBye"),
+        ],
+        ["<35, 36>", "35\nOr it could be 36.", "36\n35", "It is 35.\n36", "<36", ">36", "35 36", "35=36"],
     ),
     "roastery/03": (["22.8125", "22.81", "23", "22.6", "$22.81"], ["23.1", "22.5", "inf", "1e999", "22-23"]),
+    "roastery/02": ([r"**\boxed{\text{Corner Cup}}**"], ["Corner", "Corner Cup 1"]),
+    "roastery/09": (
+        ["<Lamp Post>, <Green Door>", "{'Lamp Post', 'Green Door'}", "{Green Door, Lamp Post}"],
+        [],
+    ),
     "railway/16": (["64.3%", "64.29"], ["0.643"]),
     "railway/05": (["0108", "'0108'"], ["108", "108.0"]),
     "birds/02": (
@@ -52,8 +62,16 @@ ANSWERS = {
             "A | 22\nB | 9\nC | 26",
             "(22, A), (9, B), (26, C)",
             "A: 22, B: 9, C: 26",
+            "A:22,B:9,C:26",
+            "A 22, B 9, C 26",
+            "A (22), B (9), C (26)",
+            "- A - 22\n- B - 9\n- C - 26",
+            "A=22; B=9; C=26",
+            "A\t22\nB\t9\nC\t26",
+            "| rack | jobs |\n|---|---:|\n| A | 22 |\n| B | 9 |\n| C | 26 |",
+            '[{"rack": "A", "n": 22}, {"rack": "B", "n": 9}, {"rack": "C", "n": 26}]',
         ],
-        ["A, 9, B, 22, C, 26", "A, B, C", "A, 22, B, 9"],
+        ["A, 9, B, 22, C, 26", "A, B, C", "A, 22, B, 9", "A 9, B 22, C 26", "A -22, B 9, C 26"],
     ),
 }
 
@@ -78,6 +96,11 @@ def test_answers_are_judged_as_models_type_them(play, task):
         ("[1.10, 2]", [["1.10"], ["2"]], True),
         ("Cafe\u0301", [["CAFÉ"]], True),
         ("", [["*"]], False),
+        ("35\n|\n36. |", [[36]], False),
+        ("Room 5 1,200, Room 6 7", [["Room 5", 1200], ["Room 6", 7]], True),
+        ("1 Elm St, Troy, NY, Troy", [["1 Elm St, Troy, NY"], ["Troy"]], True),
+        ("1 Elm St, Troy, Troy", [["1 Elm St, Troy, NY"], ["Troy"]], False),
+        pytest.param("9" * 400 + "+1j", [[1]], False, id="overflow"),
         pytest.param("[" * 9000 + "]" * 9000, [[1]], False, id="deep"),
         pytest.param("-" * 19_000 + "1", [[1]], False, id="signs"),
         pytest.param("[0x" + "f" * 9000 + "]", [[1]], False, id="hex"),
@@ -87,6 +110,18 @@ def test_answers_are_judged_as_models_type_them(play, task):
 )
 def test_edge_cases_of_judging(answer, gold, right):
     assert is_right(answer, gold) is right
+
+
+def test_an_answer_puts_no_warning_in_the_log(recwarn):
+    assert not is_right("36in total", [[36]])
+    assert not recwarn
+
+
+def test_an_answer_with_far_too_many_values_is_not_gone_through(monkeypatch):
+    compared, value = [], answers._value
+    monkeypatch.setattr(answers, "_value", lambda *cell: compared.append(cell) or value(*cell))
+    assert not is_right("a," * 9000, [["Mill Pond, East"], ["Reed Fen"]])
+    assert len(compared) < 100
 
 
 def test_several_answers_in_a_reply_are_one_guess(play):
@@ -113,6 +148,14 @@ def test_several_answers_in_a_reply_are_one_guess(play):
         ("QUERY: SELECT 1\n\nFROM t\n\nThis gives one.", {"query": "SELECT 1\n\nFROM t"}),
         ("QUERY: SELECT 1\nANSWER: 1", {"query": "SELECT 1"}),
         ("QUERY: SELECT x AS\nanswer FROM t", {"query": "SELECT x AS\nanswer FROM t"}),
+        ("**Final Answer:**\n\nANSWER: 42", {"answer": "42"}),
+        ("### Query:\n```\nQUERY: SELECT 1\n```", {"query": "SELECT 1"}),
+        ("**QUERY: SELECT * FROM t**", {"query": "SELECT * FROM t"}),
+        ("1. **QUERY**: **SELECT 1**", {"query": "SELECT 1"}),
+        ("QUERY: `SELECT 1`\nThis gives one.", {"query": "SELECT 1"}),
+        ("QUERY: Select a\nWhere b -- Only some.", {"query": "Select a\nWhere b -- Only some."}),
+        ("QUERY:\n```sql\n-- Query: one\nSELECT 1\n```", {"query": "-- Query: one\nSELECT 1"}),
+        pytest.param("ANSWER:\n" * 20_000 + "ANSWER: 1", {"answer": "1"}, id="headings"),
         ("<think>ANSWER: 42", {}),
         ("The answer is 42", {}),
         pytest.param("answer" + " " * 190_000 + "a\nb", {}, id="spaces"),
@@ -163,3 +206,11 @@ def test_any_reply_is_read_as_a_piece_of_itself(pieces):
     action = read_action(Reply(text=text))
     assert (action.query or action.answer) in text
     assert not is_right(text, [[1]])
+
+
+def test_no_answer_is_right_for_two_different_values():
+    marks = [*"\n|,;:=-.#<>[](){}$'\" ", ", ", ". ", "\n|\n", "\n|--\n", "\n- ", " and ", "\nIt is so."]
+    rng = random.Random(0)
+    for _ in range(3000):
+        answer = "{}35{}36{}".format(*("".join(rng.choices(marks, k=rng.randrange(3))) for _ in range(3)))
+        assert not (is_right(answer, [[35]]) and is_right(answer, [[36]])), answer
