@@ -13,11 +13,13 @@ OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": opera
 _LOOSEST_FIRST = (("+", "-"), ("*", "/"))
 _CLOSERS = {"(": ")", "[": "]"}
 _SPELLINGS = {
-    **dict.fromkeys(("\N{MULTIPLICATION SIGN}", "x", r"\times", r"\cdot"), "*"),
+    **dict.fromkeys(("\N{MULTIPLICATION SIGN}", "\N{MIDDLE DOT}", "x", "X", r"\times", r"\cdot", r"\*"), "*"),
     **dict.fromkeys(("\N{DIVISION SIGN}", r"\div"), "/"),
-    "\N{MINUS SIGN}": "-",
+    **dict.fromkeys(("\N{MINUS SIGN}", "\N{EN DASH}"), "-"),
+    r"\left(": "(",
+    r"\right)": ")",
 }
-_TOKEN = re.compile(r"[0-9]+|\\[a-z]+|\S")
+_TOKEN = re.compile(r"[0-9]+|\\(?:left\(|right\)|\*|[a-z]+)|\S")
 
 
 class BadExpression(ValueError):

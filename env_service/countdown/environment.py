@@ -1,6 +1,5 @@
 """The Countdown environment and its rubrics."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -8,6 +7,7 @@ from itertools import islice
 from env_service.countdown.arithmetic import MAX_CHARS, BadExpression, evaluate
 from env_service.countdown.puzzles import DIFFICULTIES, Puzzle, generate_puzzles, parse_puzzle
 from env_service.environment import Environment, Outcome, Setup, TaskEntry, Turn
+from env_service.markup import without_markup
 from env_service.rubrics import Rubric, load_rubric, part
 from kernel_env.replies import strip_thinking
 from kernel_env.v1.countdown_pb2 import CountdownAction, CountdownObservation, CountdownState
@@ -17,7 +17,7 @@ _PROMPT = (
     "Use the numbers {numbers} to reach {target}. Use each number exactly once, with + - * / and brackets. "
     "Give only the expression inside answer tags, such as <answer>(1 + 2) * 3</answer>."
 )
-_ANSWER = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.IGNORECASE | re.DOTALL)
+_OPEN, _CLOSE = b"<answer>", b"</answer>"
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,11 @@ def _puzzle(turn: Turn) -> Puzzle:
 
 def _last_answer(reply: str) -> str | None:
     """Only one answer counts, so a reply can't hedge."""
-    answers = _ANSWER.findall(strip_thinking(reply))
-    return answers[-1].strip() if answers else None
+    # As bytes, whose length `lower` keeps.
+    text = strip_thinking(reply).encode()
+    lower = text.lower()
+    start = lower.rfind(_OPEN, 0, max(lower.rfind(_CLOSE), 0))
+    return None if start < 0 else text[start + len(_OPEN) : lower.find(_CLOSE, start)].decode().strip()
 
 
 def _without_target(expression: str, target: int) -> str:
@@ -100,7 +103,7 @@ def _mistake(expression: str | None, puzzle: Puzzle) -> str | None:
     if expression is None:
         return "the reply has no <answer>...</answer>"
     try:
-        evaluated = evaluate(_without_target(expression.strip("`$"), puzzle.target))
+        evaluated = evaluate(_without_target(without_markup(expression).strip("`$"), puzzle.target))
     except BadExpression as error:
         return str(error)
     if sorted(evaluated.numbers) != sorted(puzzle.numbers):

@@ -56,6 +56,11 @@ def test_the_prompt_names_the_numbers_and_the_target(env):
         ("8,3=24", "I put it in <answer> tags: <answer>8 \N{MULTIPLICATION SIGN} 3</answer>"),
         ("8,3=24", r"<answer>$24 = 8 \times 3$</answer>"),
         ("8,3=24", "<answer>`8 x 3`</answer>"),
+        ("8,3=24", "<answer>**8 X 3 = 24**.</answer>"),
+        ("8,3=24", r"<answer>\[ \boxed{8 \* 3} \]</answer>"),
+        ("8,5,3=9", "<answer>(8 \N{EN DASH} 5) \N{MIDDLE DOT} 3</answer>"),
+        ("8,5,3=9", r"<answer>\(\left(8 - 5\right) \times 3\)</answer>"),
+        ("8,3=24", "\N{LATIN CAPITAL LETTER I WITH DOT ABOVE} <answer>8 * 3</answer></answer> <answer>"),
         ("3,3,8,8=24", "<answer>8 / (3 - 8 / 3)</answer>"),
     ],
 )
