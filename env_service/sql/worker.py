@@ -124,6 +124,9 @@ def _failure(error: Exception) -> dict[str, object]:
 
 def main() -> None:
     os.nice(int(sys.argv[1]))
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    # A service manager signals every process of a service. This one must last through the drain.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     for line in sys.stdin:
         print(json.dumps(_run(*json.loads(line))), flush=True)
 

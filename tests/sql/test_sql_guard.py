@@ -1,11 +1,15 @@
 import asyncio
+import json
 import os
 import signal
+import sys
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import pytest
 from grpc import StatusCode
 
+from env_service.sql import worker
 from env_service.sql.questions import SHIPPED
 from env_service.sql.runner import QueryRunner
 from kernel_env.errors import StatusError
@@ -170,8 +174,8 @@ def test_a_killed_worker_is_a_fault_to_retry_and_no_result():
     async def use(run):
         before = children()
         await run("SELECT 1")
-        for worker in children() - before:
-            os.kill(worker, signal.SIGKILL)
+        for pid in children() - before:
+            os.kill(pid, signal.SIGKILL)
         with pytest.raises(StatusError) as caught:
             await run("SELECT 1")
         return caught.value.code
@@ -183,3 +187,23 @@ def test_a_damaged_database_is_a_fault_and_no_result(tmp_path):
     (tmp_path / "bad.sqlite").write_text("not a database" * 100)
     with pytest.raises(StatusError, match=r"can't read bad\.sqlite"):
         with_runner(lambda run: run("SELECT 1", tmp_path / "bad.sqlite"), seconds=60)
+
+
+def test_a_worker_lasts_through_a_sigterm_to_the_whole_service():
+    async def use(run):
+        before = children()
+        await run("SELECT 1")
+        for pid in children() - before:
+            os.kill(pid, signal.SIGTERM)
+        return await run("SELECT 2")
+
+    assert with_runner(use, seconds=60).rows == [[2]]
+
+
+def test_a_worker_whose_service_was_killed_ends_without_a_traceback():
+    request = json.dumps([str(SHIPPED / "roastery.sql"), "SELECT 1", 60, 60])
+    with Popen([sys.executable, "-I", worker.__file__, "0"], stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
+        process.stdout.close()
+        process.stdin.write(request.encode())
+        process.stdin.close()
+        assert process.stderr.read() == b""
