@@ -1,17 +1,16 @@
-"""What the evaluator has said about tasks and about itself. Each question is asked once."""
+"""What the evaluator has said about tasks. Each question is asked once."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Hashable
-from typing import Any, TypeVar
 
 from grpc import StatusCode
 
 from kernel_env.errors import StatusError
 from kernel_env.evaluator import Evaluator
-from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest, GetCapabilitiesResponse
+from kernel_env.v1.evaluator_pb2 import Backend, DescribeTaskRequest
 from kernel_env.v1.task_pb2 import KernelTask, TaskDescription
 
-_Answer = TypeVar("_Answer")
+# A task's id, the back end, and whether to audit it. A GPU may take over from the interpreter.
+_Question = tuple[str, Backend.ValueType, bool]
 
 
 class Descriptions:
@@ -19,42 +18,34 @@ class Descriptions:
 
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
-        self._answers: dict[Hashable, Any] = {}
-        self._asking: dict[Hashable, asyncio.Task[Any]] = {}
+        self._answers: dict[_Question, TaskDescription] = {}
+        self._asking: dict[_Question, asyncio.Task[TaskDescription]] = {}
 
-    async def capabilities(self) -> GetCapabilitiesResponse:
-        return await self._once("capabilities", self._evaluator.capabilities)
-
-    async def describe(self, task: KernelTask, *, audit: bool) -> TaskDescription:
+    async def describe(self, task: KernelTask, backend: Backend.ValueType, *, audit: bool) -> TaskDescription:
         """A broken task is described as not runnable. Without `audit`, the task need not be run."""
-        audit = audit or (task.id, True) in self._answers
-        return await self._once((task.id, audit), lambda: self._ask(task, audit))
+        audit = audit or (task.id, backend, True) in self._answers
+        question = (task.id, backend, audit)
+        if question in self._answers:
+            return self._answers[question]
+        if question not in self._asking:
+            request = DescribeTaskRequest(task=task, skip_audit=not audit)
+            asking = self._asking[question] = asyncio.create_task(self._ask(question, request))
+            # A fault is not worth asyncio's warning when every reset that asked has been cancelled.
+            asking.add_done_callback(lambda asked: asked.cancelled() or asked.exception())
+        # Other resets may be waiting for the same answer.
+        return await asyncio.shield(self._asking[question])
 
     def close(self) -> None:
-        for question in self._asking.values():
-            question.cancel()
+        for asking in self._asking.values():
+            asking.cancel()
 
-    async def _ask(self, task: KernelTask, audit: bool) -> TaskDescription:
+    async def _ask(self, question: _Question, request: DescribeTaskRequest) -> TaskDescription:
         try:
-            return await self._evaluator.describe_task(DescribeTaskRequest(task=task, skip_audit=not audit))
+            self._answers[question] = await self._evaluator.describe_task(request)
         except StatusError as error:
             if error.code is not StatusCode.FAILED_PRECONDITION:
                 raise
-            return TaskDescription(runnable=False, reason=error.message)
-
-    async def _once(self, key: Hashable, ask: Callable[[], Coroutine[Any, Any, _Answer]]) -> _Answer:
-        if key in self._answers:
-            return self._answers[key]
-        if key not in self._asking:
-            self._asking[key] = asyncio.create_task(self._find_out(key, ask))
-            # A fault is not worth asyncio's warning when every reset that asked has been cancelled.
-            self._asking[key].add_done_callback(lambda question: question.cancelled() or question.exception())
-        # Other resets may be waiting for the same answer.
-        return await asyncio.shield(self._asking[key])
-
-    async def _find_out(self, key: Hashable, ask: Callable[[], Coroutine[Any, Any, _Answer]]) -> _Answer:
-        try:
-            self._answers[key] = await ask()
-            return self._answers[key]
+            self._answers[question] = TaskDescription(runnable=False, reason=error.message)
         finally:
-            del self._asking[key]
+            del self._asking[question]
+        return self._answers[question]

@@ -19,7 +19,7 @@ from env_service.rubrics import load_rubric
 from kernel_env.errors import StatusError
 from kernel_env.precheck_pool import PrecheckPool
 from kernel_env.v1.env_pb2 import Reply
-from kernel_env.v1.evaluator_pb2 import EvaluateRequest
+from kernel_env.v1.evaluator_pb2 import Backend, EvaluateRequest
 from kernel_env.v1.kernel_pb2 import KernelAction, KernelObservation, KernelState
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.v1.verdict_pb2 import STAGE_CHECKED, STAGE_FORMAT, STAGE_TIMED, Verdict
@@ -56,7 +56,7 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
             log.warning("tasks_skipped", note=note)
         self._descriptions = Descriptions(setup.evaluator)
         self._precheck = PrecheckPool()
-        self._undrawable: set[str] = set()
+        self._undrawable: set[tuple[str, Backend.ValueType]] = set()
 
     def tasks(self) -> Iterator[TaskEntry]:
         for entry in self._catalog:
@@ -67,20 +67,23 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
         return bool(self._catalog.entry(task_id))
 
     async def is_drawable(self, task_id: str) -> bool:
-        if task_id not in self._undrawable and (why := await self._why_undrawable(task_id)):
-            if task_id not in self._undrawable:
+        key = (task_id, (await _from_evaluator(self._evaluator.capabilities())).backend)
+        if key not in self._undrawable and (why := await self._why_undrawable(*key)):
+            if key not in self._undrawable:
                 log.info("task_not_drawn", task_id=task_id, why=why)
-            self._undrawable.add(task_id)
-        return task_id not in self._undrawable
+            self._undrawable.add(key)
+        return key not in self._undrawable
 
     async def reset(self, turn: Turn, state: KernelState) -> Outcome:
         task = self._catalog.task(turn.task_id)
-        description = await _from_evaluator(self._descriptions.describe(task, audit=False))
+        capabilities = await _from_evaluator(self._evaluator.capabilities())
+        description = await _from_evaluator(
+            self._descriptions.describe(task, capabilities.backend, audit=False)
+        )
         if not description.runnable:
             raise StatusError(
                 StatusCode.FAILED_PRECONDITION, f"task {task.id} can't run: {description.reason}"
             )
-        capabilities = await _from_evaluator(self._descriptions.capabilities())
         state.policy = self.setup.options.policy
         state.baseline = self.setup.options.baseline
         state.task_sha = _sha(task.source)
@@ -119,14 +122,14 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
         self._descriptions.close()
         await self._precheck.close()
 
-    async def _why_undrawable(self, task_id: str) -> str | None:
+    async def _why_undrawable(self, task_id: str, backend: Backend.ValueType) -> str | None:
         try:
             task = self._catalog.task(task_id)
         except StatusError as error:
             if error.code is not StatusCode.FAILED_PRECONDITION:
                 raise
             return error.message
-        description = await _from_evaluator(self._descriptions.describe(task, audit=True))
+        description = await _from_evaluator(self._descriptions.describe(task, backend, audit=True))
         if not description.runnable:
             return description.reason or "it can't run here"
         return "; ".join(each.detail or "it is flawed" for each in description.audit.findings) or None

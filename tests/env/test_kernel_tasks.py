@@ -86,6 +86,21 @@ def test_an_id_may_name_a_flawed_task_but_not_one_that_cannot_run(start, tasks):
             env.reset(task_id)
 
 
+def test_what_the_interpreter_said_is_forgotten_when_a_gpu_takes_over(start, tasks):
+    evaluator = WatchedEvaluator(
+        descriptions=dict.fromkeys(IDS, DESCRIPTIONS[TOO_LARGE]) | {SOUND[0]: None},
+        capabilities=evaluator_pb2.GetCapabilitiesResponse(backend=evaluator_pb2.BACKEND_INTERPRETER),
+    )
+    env = start(evaluator, tasks=tasks)
+    assert set(draw(env, range(100))) == {SOUND[0]}
+    evaluator.descriptions = {}
+    evaluator.stated_capabilities = evaluator_pb2.GetCapabilitiesResponse(
+        backend=evaluator_pb2.BACKEND_GPU, gpus=[evaluator_pb2.Gpu(name="NVIDIA H100")]
+    )
+    assert set(draw(env, range(100))) == set(TRAIN) - {EMPTY}
+    assert "GPU: NVIDIA H100" in env.reset(SOUND[0]).text
+
+
 def test_a_draw_among_no_usable_task_says_so(start, tasks):
     env = start(WatchedEvaluator(descriptions=dict.fromkeys(IDS, DESCRIPTIONS[TOO_LARGE])), tasks=tasks)
     with status("NOT_FOUND", f"all {len(TRAIN)} kernel tasks in the train split .* can't run here"):
