@@ -12,7 +12,11 @@ import grpc
 from kernel_env import wire
 from kernel_env.errors import SetupError, StatusError
 
-_ADDRESS = re.compile(rf"({wire.TLS_SCHEME})?(?P<target>(?P<host>[\w.-]+|\[[\w:.%]+\]):\d{{1,5}})")
+_ADDRESS = re.compile(rf"({wire.TLS_SCHEME})?(?P<target>(?P<host>[\w.-]+|\[[\w:.%]+\]):(?P<port>\d{{1,5}}))")
+# How gRPC words a call that reached no server, up to the cause.
+_NOT_REACHED = re.compile(
+    r"failed to connect(?:.*?ipv[46]:\S+: )?|(?=errors resolving|DNS resolution failed)"
+)
 _CHANNEL_ARGUMENTS = (
     ("grpc.max_receive_message_length", wire.MAX_RESPONSE_BYTES),
     # Pings find a peer that vanished without closing the connection.
@@ -32,7 +36,7 @@ _CHANNEL_ARGUMENTS = (
 class Credentials:
     token: str | None = field(default=None, repr=False)
     # The certificates to trust for a `tls://` address. None trusts the public ones.
-    tls_ca: Path | None = None
+    tls_ca: Path | str | None = None
 
     def __post_init__(self) -> None:
         if self.token and not re.fullmatch(r"[!-~]+", self.token):
@@ -41,7 +45,7 @@ class Credentials:
     @classmethod
     def from_environment(cls) -> "Credentials":
         ca = os.environ.get(wire.TLS_CA_VARIABLE)
-        return cls(os.environ.get(wire.TOKEN_VARIABLE, "").strip() or None, Path(ca) if ca else None)
+        return cls(os.environ.get(wire.TOKEN_VARIABLE, "").strip() or None, ca or None)
 
 
 def open_channel(address: str, credentials: Credentials | None = None) -> grpc.Channel:
@@ -62,8 +66,8 @@ def open_async_channel(address: str, credentials: Credentials | None = None) -> 
 def status_error(error: grpc.RpcError, address: str) -> StatusError:
     """A failed call as the error that the service raised."""
     code, message = error.code(), error.details() or ""
-    if code is grpc.StatusCode.UNAVAILABLE and message.startswith("failed to connect"):
-        message = f"can't reach {address}: {message.rpartition(': ')[2]}"
+    if code is grpc.StatusCode.UNAVAILABLE and (wording := _NOT_REACHED.match(message)):
+        message = f"can't reach {address}: {message[wording.end() :].strip()}"
     if code is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in message:
         # gRPC gives it the code of a full queue, but trying again can't help.
         code = grpc.StatusCode.INVALID_ARGUMENT
@@ -72,13 +76,14 @@ def status_error(error: grpc.RpcError, address: str) -> StatusError:
 
 def _open(api: Any, address: str, credentials: Credentials, **extras: object) -> Any:
     parts = _ADDRESS.fullmatch(address.strip())
-    if parts is None:
+    # gRPC would take a larger port modulo 65,536, and send the token there.
+    if parts is None or int(parts["port"]) > 65_535:
         raise SetupError(f"{address!r} is not an address: write HOST:PORT, or {wire.TLS_SCHEME}HOST:PORT")
     # A proxy named in the environment would get loopback calls too.
     options = (*_CHANNEL_ARGUMENTS, ("grpc.enable_http_proxy", int(not wire.is_loopback(parts["host"]))))
     if not parts[1]:
         return api.insecure_channel(parts["target"], options=options, **extras)
-    roots = credentials.tls_ca.read_bytes() if credentials.tls_ca else None
+    roots = Path(credentials.tls_ca).read_bytes() if credentials.tls_ca else None
     return api.secure_channel(parts["target"], grpc.ssl_channel_credentials(roots), options=options, **extras)
 
 

@@ -88,11 +88,16 @@ class Player(ABC, Generic[Answer]):
         if isinstance(action, str):
             # Protobuf refuses lone surrogates, which a JSON reply can hold.
             call.step.action.reply.text = action.encode(errors="replace").decode()
-            call.step.action.reply.truncated = truncated
         elif isinstance(action, Action):
             call.step.action.CopyFrom(action)
         else:
             set_detail(call.step.action, action)
+        if truncated:
+            if not call.step.action.HasField("reply"):
+                raise StatusError(
+                    StatusCode.INVALID_ARGUMENT, "only a reply can be truncated, not a typed action"
+                )
+            call.step.action.reply.truncated = True
         return self._play(call)
 
     @abstractmethod

@@ -6,7 +6,7 @@ import pytest
 from evaluator_service.mock import Rule
 from kernel_env.env_client import EnvClient
 from kernel_env.v1 import verdict_pb2 as stages
-from kernel_env.v1.env_pb2 import Action
+from kernel_env.v1.env_pb2 import Action, Reply
 from kernel_env.v1.kernel_pb2 import KernelAction
 from kernel_env.verdicts import MAX_CODE_BYTES, make_verdict, stage_name
 from tests.env.support import KERNEL, RELU, WatchedEvaluator, reply
@@ -100,7 +100,7 @@ def test_code_that_leaves_the_work_to_torch_never_reaches_the_evaluator(env, eva
     assert len(evaluator.requests) == asked
 
 
-@pytest.mark.parametrize("text", [reply()[:200], "<think>Let me", reply()])
+@pytest.mark.parametrize("text", [reply()[:200], "<think>Let me", reply(), Reply(text=reply())])
 def test_a_reply_that_was_cut_off_is_format_and_truncated(env, text):
     step = env.step(env.reset(RELU), text, truncated=True)
     assert (step.kernel.verdict.stage, step.kernel.truncated, step.reward) == (stages.STAGE_FORMAT, True, 0)
@@ -202,6 +202,8 @@ def test_bad_calls_get_a_status_that_names_the_cause(env):
         env.step(first, Action())
     with status("INVALID_ARGUMENT", "takes a Reply or a KernelAction"):
         env.step(first, stages.Verdict())
+    with status("INVALID_ARGUMENT", "only a reply can be truncated"):
+        env.step(first, KernelAction(code=KERNEL), truncated=True)
     with status("INVALID_ARGUMENT", "this service offers kernel"):
         env.reset(environment="chess")
     with status("INVALID_ARGUMENT", "the limit is 256"):

@@ -1,7 +1,9 @@
 import asyncio
 import http.client
 import socket
+import socketserver
 import ssl
+import threading
 from urllib.parse import urlsplit
 
 import grpc
@@ -12,7 +14,8 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from evaluator_service.mock import MockEvaluator, Rule
 from evaluator_service.server import SERVICE_NAME, serve_evaluator
-from kernel_env.connection import Credentials, open_async_channel, open_channel
+from kernel_env.connection import Credentials, open_async_channel, open_channel, status_error
+from kernel_env.env_calls import FIRST_CONTACT_S, RetryPolicy
 from kernel_env.errors import SetupError
 from kernel_env.evaluator_client import AsyncEvaluatorClient, EvaluatorClient
 from kernel_env.metrics import serve_metrics
@@ -80,7 +83,27 @@ def test_a_closed_port_is_named_in_the_error():
             evaluate_blocking(address)
 
 
-@pytest.mark.parametrize("address", ["", "50052", "localhost", "http://localhost:1", "localhost:port"])
+def test_a_name_that_does_not_resolve_is_given_up_as_soon_as_a_closed_port():
+    class NoSuchName(socketserver.BaseRequestHandler):
+        def handle(self):
+            query, connection = self.request
+            connection.sendto(query[:2] + b"\x81\x83" + query[4:], self.client_address)
+
+    with socketserver.UDPServer(("127.0.0.1", 0), NoSuchName) as dns:
+        threading.Thread(target=dns.serve_forever, args=(0.01,), daemon=True).start()
+        target = f"dns://127.0.0.1:{dns.server_address[1]}/typo.invalid:1"
+        with (
+            grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)]) as channel,
+            pytest.raises(grpc.RpcError) as caught,
+        ):
+            channel.unary_unary("/any/Call")(b"")
+        dns.shutdown()
+    assert RetryPolicy(None).patience_s(status_error(caught.value, "typo.invalid:1")) == FIRST_CONTACT_S
+
+
+@pytest.mark.parametrize(
+    "address", ["", "50052", "localhost", "http://localhost:1", "localhost:port", "localhost:65536"]
+)
 def test_a_malformed_address_is_refused(address):
     with pytest.raises(SetupError, match="HOST:PORT"):
         open_channel(address)
@@ -126,9 +149,10 @@ async def test_tls_serves_only_clients_that_trust_the_certificate(certificate, m
     async with serve_evaluator(
         MockEvaluator(), ServerOptions(token="t", tls_cert=cert, tls_key=key)
     ) as address:
-        for refused in (address, address.removeprefix("tls://")):
-            with fails_with(StatusCode.UNAVAILABLE):
+        for refused, cause in ((address, "CERTIFICATE_VERIFY_FAILED"), (address.removeprefix("tls://"), "")):
+            with fails_with(StatusCode.UNAVAILABLE, cause):
                 await evaluate_at(refused, Credentials("t"))
+        assert (await evaluate_at(address, Credentials("t", str(cert)))).correct
         monkeypatch.setenv("KERNEL_ENV_TOKEN", "t")
         monkeypatch.setenv("KERNEL_ENV_TLS_CA", str(cert))
         assert (await evaluate_at(address)).correct
