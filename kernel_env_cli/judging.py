@@ -56,7 +56,7 @@ async def judge_batch(path: Path, settings: EvaluateRequest, options: ServiceOpt
             for index, submission in waiting:
                 try:
                     finished[index] = await retries.evaluate(_request(submission, settings, sources))
-                except (SetupError, StatusError, OSError, UnicodeError) as error:
+                except (SetupError, StatusError, OSError, ValueError) as error:
                     finished[index] = describe(error)
                 advance()
                 while (printed := stages.total()) in finished:

@@ -37,8 +37,12 @@ def read_batch(path: Path) -> list[Submission]:
         submissions = []
         for number, line in lines:
             if len(line) > MAX_LINE_BYTES:
-                raise SetupError(f"{path}, line {number} is over {MAX_LINE_BYTES:,} bytes long")
-            if line.removeprefix(b"\xef\xbb\xbf").strip():
+                submissions.append(
+                    Submission(line=number, problem=f"it is over {MAX_LINE_BYTES:,} bytes long")
+                )
+                while line and not line.endswith(b"\n"):
+                    line = file.readline(MAX_LINE_BYTES)
+            elif line.removeprefix(b"\xef\xbb\xbf").strip():
                 submissions.append(_parse(line, number))
     if not submissions:
         raise SetupError(f"{path} is empty")

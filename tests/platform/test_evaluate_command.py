@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from kernel_env_cli import judging
 from kernel_env_cli.main import app
-from kernel_env_cli.submissions import read_batch
+from kernel_env_cli.submissions import MAX_LINE_BYTES, read_batch
 from tests.platform.helpers import COMMAND
 
 SCRIPT = [
@@ -116,10 +116,13 @@ def test_a_batch_keeps_its_order_and_failed_candidates_are_no_error(folder):
 def test_a_bad_line_gets_an_error_and_loses_no_other(folder):
     bad = ["{", "[]", '{"task": 1}', line("nope"), line(candidate="gone.py"), line(candidate="broken task\n")]
     bad += [line(candidate="\ud800\nx"), line("\0", "\0"), "[" * 100_000]
+    bad += [line(candidate="~\0"), line(candidate="#\n" * MAX_LINE_BYTES)]
     code, rows = judge(folder / "batch.jsonl", [*bad, line()])
     assert code == 2
     assert [(row["stage"], row["correct"]) for row in rows] == [(None, None)] * len(bad) + [("timed", True)]
     assert "the task raised" in rows[5]["error"]
+    assert "bytes long" in rows[-2]["error"]
+    assert rows[-1]["line"] == len(bad) + 1
 
 
 def test_a_fault_is_retried_and_a_lasting_one_is_never_a_verdict(folder, monkeypatch):
