@@ -71,6 +71,8 @@ def _readings(answer: str) -> Iterator[list[str]]:
     """The answer as a flat list of values, row after row."""
     yield [answer]
     yield from _as_literal(answer)
+    # As QUERY shows rows, in which a value may be empty.
+    yield re.split(r"[\n|]", answer)
     bare = answer.removesuffix(".").removeprefix("[").removesuffix("]")
     unbracketed = re.sub(r"[][(){}]", "", answer)
     before_and, _, last = answer.rpartition(" and ")

@@ -25,7 +25,10 @@ KILL_GRACE_S = 0.05
 Cell = int | float | str | None
 
 _READING_ACTIONS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE}
-_READING_PRAGMAS = {"table_info", "table_xinfo", "table_list", "foreign_key_list", "index_list", "index_info"}
+_READING_PRAGMAS = {
+    *("table_info", "table_xinfo", "table_list", "foreign_key_list", "index_list", "index_info"),
+    "data_version",  # Reading a full-text table asks for it.
+}
 _UNSAFE_FUNCTIONS = {"load_extension", "fts3_tokenizer"}
 
 

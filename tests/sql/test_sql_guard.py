@@ -2,7 +2,9 @@ import asyncio
 import json
 import os
 import signal
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 from subprocess import PIPE, Popen
 
@@ -89,6 +91,18 @@ def test_sqlite_refuses_every_change(play, spider, zoo_task, tmp_path, on_disk):
 def test_reading_is_allowed(play, sql):
     (seen,) = play(SqlAction(query=sql))
     assert (seen.sql.error, bool(seen.sql.result)) == ("", True)
+
+
+def test_a_full_text_table_can_be_read_and_not_written(tmp_path):
+    with closing(sqlite3.connect(file := tmp_path / "docs.sqlite")) as db:
+        db.executescript("CREATE VIRTUAL TABLE docs USING fts5(body); INSERT INTO docs VALUES ('a b')")
+
+    async def use(run):
+        return await run("DELETE FROM docs", file), await run("SELECT * FROM docs('b')", file)
+
+    deleted, found = with_runner(use, seconds=60)
+    assert "read-only" in deleted.error
+    assert found.rows == [["a b"]]
 
 
 def test_a_query_cannot_see_the_ones_before_it():

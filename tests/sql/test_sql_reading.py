@@ -96,6 +96,7 @@ def test_answers_are_judged_as_models_type_them(play, task):
         ("[1.10, 2]", [["1.10"], ["2"]], True),
         ("Cafe\u0301", [["CAFÉ"]], True),
         ("", [["*"]], False),
+        ("a |  | 1\nb | c |", [["a", "", 1], ["b", "c", ""]], True),
         ("35\n|\n36. |", [[36]], False),
         ("Room 5 1,200, Room 6 7", [["Room 5", 1200], ["Room 6", 7]], True),
         ("1 Elm St, Troy, NY, Troy", [["1 Elm St, Troy, NY"], ["Troy"]], True),
