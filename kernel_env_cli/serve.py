@@ -42,7 +42,7 @@ def serve(
         str | None, Option(metavar="NAME", help="Use only the nodes that have this custom resource.")
     ] = None,
     max_turns: Annotated[
-        int | None, Option(metavar="N", help="Turns in an episode whose reset names none.")
+        int | None, Option(metavar="N", help="The first environment's turns, where a reset names none.")
     ] = None,
     max_queue: Annotated[int, Option(min=0, metavar="N", help="Evaluations that may wait.")] = wire.MAX_QUEUE,
     max_open_episodes: Annotated[

@@ -45,7 +45,10 @@ Baseline = Annotated[
     str | None,
     Option("--baseline", metavar="eager|compile", help="What speedups are against. [default: eager]"),
 ]
-Rubric = Annotated[str | None, Option("--rubric", metavar="NAME", help="A rubric's name or import path.")]
+Rubric = Annotated[
+    str | None,
+    Option("--rubric", metavar="NAME", help="The first environment's rubric: a name or an import path."),
+]
 PartialCredit = Annotated[bool, Option("--partial-credit", help="Reward wrong kernels a little, by stage.")]
 Gpus = Annotated[
     str | None,
