@@ -8,13 +8,14 @@ import structlog
 from peft import get_peft_model
 from transformers import PrinterCallback, Trainer, TrainerCallback, set_seed
 
+from kernel_env.env_client import EnvClient
 from kernel_env.errors import SetupError
-from kernel_env.splits import split_of
-from kernel_env.v1.env_pb2 import SPLIT_TRAIN
 from trainer import arguments, run_folder
 from trainer.chat import ChatFormat
 from trainer.config import TrainConfig
+from trainer.draws import drawable
 from trainer.episode_log import read_run
+from trainer.episodes import Episode
 from trainer.grpo import EpisodeTrainer
 from trainer.models import load_chat, load_config, load_model
 from trainer.rollout_func import make_rollout_func, prompt_room, task_dataset
@@ -27,27 +28,36 @@ log = structlog.get_logger()
 _SHOWN = ("loss", "reward", "correct_pct", "median_speedup", "errors", "step_s", "wait_share")
 
 
-def warm_start_examples(config: TrainConfig, chat: ChatFormat) -> list[Example]:
+def warm_start_episodes(config: TrainConfig) -> list[Episode]:
     assert config.warm_start is not None
-    # A baseline run plays both splits, and learning its eval episodes would spoil the test.
-    logged = (
-        episode
-        for episode in read_run(config.warm_start)
-        if episode.environment in ("", config.environment)
-        and (split_of(episode.task_id) == SPLIT_TRAIN or episode.task_id in config.task_ids)
-    )
+    logged = (each for each in read_run(config.warm_start) if each.environment in ("", config.environment))
     if not (best := best_episodes(logged, config.warm_start_per_task)):
+        raise SetupError(f"{config.warm_start} has no correct {config.environment} episode")
+    return best
+
+
+def warm_start_examples(config: TrainConfig, chat: ChatFormat, best: list[Episode]) -> list[Example]:
+    """Of the tasks that GRPO could get from the running service. A baseline run plays all the others too."""
+    assert config.env
+    solved = {episode.task_id for episode in best}
+    with EnvClient(config.env, retry_for_s=config.retry_for_s) as client:
+        fit = drawable(client, config.environment, solved - {*config.task_ids}) | {*config.task_ids}
+    why = "in the eval split, flawed, or not among the service's tasks"
+    if not solved & fit:
         raise SetupError(
-            f"{config.warm_start} has no correct {config.environment} episode in the train split"
+            f"every task that {config.warm_start} solved, such as {min(solved)!r}, is {why}: "
+            "give the --tasks of that run, or name tasks in task_ids"
         )
+    if left_out := solved - fit:
+        log.info(f"the warm start leaves out tasks that are {why}", left_out=len(left_out), of=len(solved))
     window = prompt_room(load_config(config.model), config.max_context_tokens, 0)
-    return to_examples(best, chat, config.context, window)
+    return to_examples((each for each in best if each.task_id in fit), chat, config.context, window)
 
 
-def run_warm_start(config: TrainConfig) -> None:
+def run_warm_start(examples: list[Example], config: TrainConfig) -> None:
     """Leaves whole weights in the run's folder, which vLLM and a reference model can load too."""
     chat = load_chat(config.model, config.chat_template_kwargs)
-    examples, settings = warm_start_examples(config, chat), arguments.warm_start_arguments(config)
+    settings = arguments.warm_start_arguments(config)
     set_seed(config.seed)
     model = load_model(config.model, chat, arguments.weights_dtype(config))
     lora = arguments.lora_config(config)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -37,16 +38,17 @@ def train(config: TrainConfig) -> Path:
         arguments.check_settings(config, on_cpu=launched)
     chat = load_chat(config.model, config.chat_template_kwargs)
     guards.check_decoding(chat)
+    warms_up = config.warm_start and not (config.out / run_folder.WARM_MODEL).exists()
+    best = phases.warm_start_episodes(config) if warms_up else []
 
-    todo: list[phases.Phase] = []
-    if config.warm_start and not (config.out / run_folder.WARM_MODEL).exists():
-        phases.warm_start_examples(config, chat)
-        todo.append(phases.run_warm_start)
     with _env_service(config, placement) as address:
+        config = replace(config, env=address)
+        todo: list[phases.Phase] = []
         if config.steps:
             _check_tasks(config, chat, address)
             todo.append(phases.run_grpo)
-        config = replace(config, env=address)
+        if best:
+            todo.insert(0, partial(phases.run_warm_start, phases.warm_start_examples(config, chat, best)))
         with run_folder.claim(config):
             run_folder.set_aside_after(config.out, run_folder.last_step(config.out))
             for phase in todo:
@@ -62,8 +64,8 @@ def _env_service(config: TrainConfig, placement: Placement) -> Iterator[str]:
     if config.env and config.services.flags():
         flags = ", ".join(flag.partition("=")[0] for flag in config.services.flags())
         raise SetupError(f"{flags} can't change the running service at {config.env}: give that to serve")
-    if config.env or not config.steps:
-        yield config.env or ""
+    if config.env:
+        yield config.env
         return
     options = replace(config.services, environment=config.environment)
     if placement.trainer and not (options.gpus or options.evaluators):

@@ -14,7 +14,6 @@ from transformers import TrainingArguments
 from typer.testing import CliRunner
 
 from kernel_env.env_client import EnvClient
-from kernel_env.errors import SetupError
 from kernel_env_cli.main import app
 from tests.support import ROOT
 from trainer.arguments import check_settings
@@ -23,7 +22,6 @@ from trainer.episode_log import EpisodeWriter, read_run
 from trainer.episodes import Episode, Turn
 from trainer.evaluation import play_model
 from trainer.models import LocalModel, load_chat, load_model
-from trainer.phases import warm_start_examples
 from trainer.rollouts import PlayOptions
 from trainer.run_folder import read_metrics
 from trainer.tiny_model import build_tiny_model
@@ -125,17 +123,6 @@ def test_a_warm_start_teaches_the_best_logged_episodes(configure, tiny, address,
     model = LocalModel.load(name, load_chat(name), max_new_tokens=4, temperature=0)
     episodes = play_model(model, address, tiny.tasks, PlayOptions(max_turns=1))
     assert [episode.best_speedup for episode in episodes] == [4, 4]
-
-
-def test_a_warm_start_learns_no_eval_task_unless_it_is_named(configure, tiny, address, tmp_path):
-    with EnvClient(address) as env, EpisodeWriter(tmp_path / "episodes.jsonl") as writer:
-        first = env.reset(seed=0, split="eval", max_turns=1)
-        turn = Turn.from_observation(env.step(first, tiny.replies["fast"]), tiny.replies["fast"])
-        writer.write(Episode.from_reset(first, "kernel").with_turn(turn))
-    config, chat = configure(warm_start=tmp_path, task_ids=(), environment="Kernel"), load_chat(tiny.name)
-    with pytest.raises(SetupError, match="no correct kernel episode in the train split"):
-        warm_start_examples(config, chat)
-    assert len(warm_start_examples(replace(config, task_ids=(first.task_id,)), chat)) == 1
 
 
 @pytest.mark.parametrize("environment", ["kernel", "sql", "countdown", "examples.own_environment:Guess"])

@@ -1,0 +1,84 @@
+"""Which logged tasks a warm start learns."""
+
+from dataclasses import replace
+
+import pytest
+
+from kernel_env.env_client import EnvClient
+from kernel_env.errors import SetupError
+from kernel_env.local import ServiceOptions
+from kernel_env.splits import split_of
+from kernel_env.v1.env_pb2 import SPLIT_EVAL, SPLIT_TRAIN
+from trainer import phases
+from trainer.draws import drawable
+from trainer.episode_log import EpisodeWriter
+from trainer.episodes import Episode, Turn
+from trainer.training import train
+
+TASK = """
+import torch
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return {}
+
+def get_inputs():
+    return [torch.randn(8, 8)]
+
+def get_init_inputs():
+    return []
+"""
+
+
+def solved(path, task_ids):
+    with EpisodeWriter(path) as writer:
+        for task_id in task_ids:
+            turn = Turn(task_id, reward=1.0, correct=True)
+            writer.write(Episode(environment="kernel", task_id=task_id, prompt="task", turns=(turn,)))
+    return path
+
+
+@pytest.fixture
+def learned(tiny, monkeypatch):
+    """The replies that a warm start was given to learn."""
+    replies, sft_trainer = [], phases.sft_trainer
+
+    def spy(model, chat, examples, arguments):
+        for example in examples:
+            replies.append(tiny.tokenizer.decode([token for token in example["labels"][:-1] if token >= 0]))
+        return sft_trainer(model, chat, examples, arguments)
+
+    monkeypatch.setattr(phases, "sft_trainer", spy)
+    return replies
+
+
+def test_it_learns_no_task_that_is_flawed_held_out_or_unknown(configure, learned, tmp_path):
+    ids = [f"level1/{number}_task" for number in range(30)]
+    sound, constant, unknown, *_ = (each for each in ids if split_of(each) == SPLIT_TRAIN)
+    held_out = next(each for each in ids if split_of(each) == SPLIT_EVAL)
+    (tmp_path / "tasks" / "level1").mkdir(parents=True)
+    for task_id, output in {sound: "x.exp()", constant: "x - x", held_out: "x.tanh()"}.items():
+        (tmp_path / "tasks" / f"{task_id}.py").write_text(TASK.format(output))
+    services = ServiceOptions(tasks=tmp_path / "tasks", gpus="none", cache_dir=tmp_path / "cache")
+    log = solved(tmp_path / "episodes.jsonl", [sound, constant, unknown, held_out])
+    train(configure(warm_start=log, steps=0, task_ids=(), env=None, services=services))
+    assert learned == [sound]
+
+
+def test_it_learns_an_eval_task_only_if_it_is_named(configure, address, learned, tmp_path):
+    with EnvClient(address) as env:
+        held_out = env.list_tasks("kernel", split="eval")[0].id
+    log = solved(tmp_path / "episodes.jsonl", [held_out])
+    config = configure(warm_start=log, steps=0, task_ids=(), environment="Kernel")
+    with pytest.raises(SetupError, match=f"such as '{held_out}', is in the eval split"):
+        train(config)
+    train(replace(config, task_ids=(held_out,)))
+    assert learned == [held_out]
+
+
+@pytest.mark.parametrize("environment", ["kernel", "sql", "countdown"])
+def test_no_sound_task_of_the_train_split_is_left_out(address, environment):
+    with EnvClient(address) as env:
+        tasks = env.list_tasks(environment)[:300:2]
+        found = drawable(env, environment, (task.id for task in tasks))
+    assert found == {task.id for task in tasks if task.split == SPLIT_TRAIN} != set()
