@@ -129,6 +129,8 @@ def test_an_evaluator_fault_is_an_error_and_not_a_reward(baseline, endpoint, lin
         (("--max-turns", 999), "the limit is 256"),
         (("--episodes", 0), "--episodes"),
         (("--extra-body", "[1]"), "give an object"),
+        (("--extra-body", '{"messages": []}'), "can't set messages"),
+        (("--extra-body", '{"stream": true}'), "can't set stream"),
         (("--base-url", "localhost:8000"), "http://"),
         (("--base-url", ""), "http://"),
         (("--api-key-env", "NO_SUCH_VARIABLE"), "no environment variable"),

@@ -79,6 +79,10 @@ def test_requests_keep_their_pace_and_obey_retry_after(baseline, endpoint, out):
         ((200, {"choices": []}), "no chat completion"),
         ({"message": {"content": 5}}, "no chat completion"),
         ({"message": {"content": "half"}, "finish_reason": "abort"}, "finish_reason abort"),
+        ({"message": {"content": "half"}, "finish_reason": "ERROR"}, "finish_reason error"),
+        ({"message": {"content": "half"}, "error": {"message": "upstream died"}}, "upstream died"),
+        ({"message": {"content": None}, "finish_reason": None}, "no chat completion"),
+        pytest.param((200, b"[" * 100_000), "broken JSON", id="nested"),
         (refusal(400, "This model's maximum context length is 8 tokens"), "context length"),
     ],
 )
@@ -96,6 +100,33 @@ def test_a_reply_that_never_comes_times_out(baseline, endpoint, lines):
     baseline("--episodes", 1, "--retries", 0, "--timeout", 0.1, status=2)
     ended.set()
     assert "timed out" in lines()[0]["error"]
+
+
+def test_a_reply_that_is_kept_alive_with_blank_lines_times_out(baseline, endpoint, lines, monkeypatch):
+    def drip(handler, status, body):
+        handler.send_response(status)
+        handler.end_headers()
+        for _ in range(1000):
+            handler.wfile.write(b"\n")
+            time.sleep(0.02)
+
+    monkeypatch.setattr(endpoint.RequestHandlerClass, "send", drip)
+    baseline("--episodes", 1, "--retries", 0, "--timeout", 0.5, status=2)
+    assert "timed out" in lines()[0]["error"]
+
+
+@pytest.mark.parametrize("finish_reason", ["model_length", "MAX_TOKENS"])
+def test_other_names_for_the_token_limit_mark_the_turn_too(baseline, endpoint, lines, finish_reason):
+    endpoint.answer = lambda request: {"message": {"content": "so"}, "finish_reason": finish_reason}
+    baseline("--episodes", 1)
+    assert lines()[0]["turns"][0]["truncated"]
+
+
+def test_a_query_in_the_url_is_sent_as_one_and_never_stored(baseline, endpoint, out):
+    endpoint.answer = lambda request: refusal(404, f"Cannot POST {request.path}")
+    output = baseline("--episodes", 1, "--base-url", f"{endpoint.url}?api-version=1&key={KEY}", status=2)
+    assert endpoint.requests[0].path == f"/v1/chat/completions?api-version=1&key={KEY}"
+    assert KEY not in output + (out / "episodes.jsonl").read_text()
 
 
 def test_an_episode_that_fills_the_window_is_scored_on_the_turns_it_played(baseline, endpoint, lines):

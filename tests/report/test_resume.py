@@ -60,6 +60,13 @@ def test_episodes_with_errors_are_played_again_and_replaced(baseline, endpoint, 
     assert len(endpoint.requests) == 4
 
 
+def test_a_task_that_always_fails_does_not_hold_up_the_rest_for_ever(baseline, endpoint, lines):
+    endpoint.answer = lambda request: (500, {}) if request.prompt == endpoint.requests[0].prompt else "fine"
+    for _ in range(2):
+        baseline("--episodes", 12, "--samples", 6, "--concurrency", 1, "--retries", 0, status=2)
+    assert [episode["index"] for episode in lines() if not episode["error"]] == list(range(6, 12))
+
+
 @pytest.mark.parametrize(
     ("flags", "change"),
     [

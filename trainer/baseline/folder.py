@@ -23,30 +23,34 @@ Check = Callable[[Episode], None]
 @contextmanager
 def claim(
     folder: Path, settings: Settings, tasks: Sequence[str], count: int, check: Check
-) -> Iterator[list[Episode]]:
-    """Holds the folder, and yields its episodes, without their text.
+) -> Iterator[tuple[list[Episode], int]]:
+    """Holds the folder, and yields its episodes, without their text, and the first index not yet reached.
 
     Failed episodes among the first `count` leave the log, since they will be played again.
     """
     with hold(folder):
-        yield _resume(folder, _record(settings, tasks), count, check)
+        if (folder / TRAINING_SETTINGS).exists() or any(folder.glob(ROLLOUT_LOGS)):
+            raise SetupError(f"{folder} holds a training run: give another --out")
+        log = folder / BASELINE_LOG
+        earlier = [episode.without_text() for episode in read_episodes(log)] if log.exists() else []
+        reached = max((episode.index + 1 for episode in earlier if episode.index is not None), default=0)
+        yield _resume(log, earlier, _record(settings, tasks), count, check), reached
 
 
 def write_summary(folder: Path, summary: Summary) -> None:
     write_record(folder / SUMMARY_FILE, asdict(summary))
 
 
-def _resume(folder: Path, wanted: dict[str, object], count: int, check: Check) -> list[Episode]:
-    if (folder / TRAINING_SETTINGS).exists() or any(folder.glob(ROLLOUT_LOGS)):
-        raise SetupError(f"{folder} holds a training run: give another --out")
-    log = folder / BASELINE_LOG
-    earlier = [episode.without_text() for episode in read_episodes(log)] if log.exists() else []
+def _resume(
+    log: Path, earlier: list[Episode], wanted: dict[str, object], count: int, check: Check
+) -> list[Episode]:
+    record = log.with_name(BASELINE_SETTINGS)
     if all(episode.error is not None for episode in earlier):
         # Nothing was scored, as after a mistyped model, so there is nothing to mix with.
-        write_record(folder / BASELINE_SETTINGS, wanted)
+        write_record(record, wanted)
         log.write_bytes(b"")
         return []
-    refuse_changes(folder / BASELINE_SETTINGS, wanted)
+    refuse_changes(record, wanted)
     check(next(episode for episode in read_episodes(log) if episode.error is None))
 
     def stays(episode: Episode) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from kernel_env.env_client import AsyncEnvClient, EnvClient
@@ -27,6 +28,8 @@ class BaselineRun:
     count: int
     # What the folder holds, without its text. It grows as episodes end.
     played: list[Episode]
+    # The first index that no earlier try at this run came to.
+    reached: int
 
     @property
     def remaining(self) -> int:
@@ -55,7 +58,8 @@ class BaselineRun:
     def _planned(self) -> Iterator[tuple[int, str]]:
         """An episode's task does not depend on `count`, so a run can be extended."""
         done = {episode.index for episode in self.played}
-        for index in range(self.count):
+        # Those that failed come last: if they fail again and stop the run, the rest are still played.
+        for index in chain(range(self.reached, self.count), range(min(self.reached, self.count))):
             if index not in done:
                 yield index, self.tasks[index // self.settings.samples % len(self.tasks)]
 
@@ -67,9 +71,10 @@ def open_run(
     """A run of `episodes` episodes; by default, `settings.samples` of each task. It holds the folder."""
     tasks = _ordered_tasks(address, settings)
     count = len(tasks) * settings.samples if episodes is None else episodes
-    with claim(out, settings, tasks, count, partial(_refuse_other_prompt, address, settings)) as played:
+    check = partial(_refuse_other_prompt, address, settings)
+    with claim(out, settings, tasks, count, check) as (played, reached):
         try:
-            yield BaselineRun(address, settings, out, tasks, count, played)
+            yield BaselineRun(address, settings, out, tasks, count, played, reached)
         finally:
             write_summary(out, summarize(played))
 
