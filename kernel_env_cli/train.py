@@ -1,5 +1,6 @@
 """`kernel-env train`."""
 
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -63,6 +64,11 @@ def train(
     checked = read_config(config, overrides)
 
     from trainer import training
+    from trainer.run_folder import last_step
 
     configure_logging()
-    print(training.train(checked))
+    try:
+        print(training.train(checked))
+    except KeyboardInterrupt:
+        print(f"Stopped. With --resume it goes on after step {last_step(checked.out)}.", file=sys.stderr)
+        raise

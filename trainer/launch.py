@@ -1,12 +1,15 @@
 """Runs a phase of training in processes that `accelerate launch` starts. Each of them runs this module."""
 
+import fcntl
 import os
 import pickle
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
+from typing import BinaryIO
 
 import torch.distributed as distributed
 import yaml
@@ -18,6 +21,7 @@ from trainer.guards import TrainingStopped
 from trainer.phases import Phase
 
 _JOB, _CAUSE, _FINISHED = "job", "cause", "finished"
+_STOP_TIMEOUT_S = 30
 
 
 def launch(phase: Phase, config: TrainConfig, variables: dict[str, str]) -> None:
@@ -42,15 +46,33 @@ def launch(phase: Phase, config: TrainConfig, variables: dict[str, str]) -> None
             "accelerate.commands.launch",
             f"--config_file={folder}/accelerate.yaml",
         ]
-        with subprocess.Popen([*command, "--module", __name__, scratch], env=environment) as launcher:
-            try:
-                status = launcher.wait()
-            finally:
-                launcher.terminate()
+        status = _run([*command, "--module", __name__, scratch], environment, folder / _JOB)
         if (folder / _CAUSE).exists():
             raise TrainingStopped((folder / _CAUSE).read_text())
         if status and not (folder / _FINISHED).exists():
             raise ChildProcessError(f"the training processes ended with status {status}; see their output")
+
+
+def _run(command: list[str], environment: dict[str, str], job: Path) -> int:
+    """The workers go on only while this process holds the job's lock, so they end however it does."""
+    with job.open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        # In a session of its own, or Ctrl-C would draw a traceback from every process.
+        launcher = subprocess.Popen(command, env=environment, start_new_session=True)
+        try:
+            return launcher.wait()
+        finally:
+            lock.close()
+            try:
+                launcher.wait(_STOP_TIMEOUT_S)
+            except subprocess.TimeoutExpired:
+                launcher.terminate()
+                launcher.wait()
+
+
+def _end_with_parent(job: BinaryIO) -> None:
+    fcntl.flock(job, fcntl.LOCK_SH)
+    os._exit(0)
 
 
 def _free_port() -> int:
@@ -59,7 +81,9 @@ def _free_port() -> int:
 
 
 def _work(folder: Path) -> None:
-    phase, config = pickle.loads((folder / _JOB).read_bytes())
+    job = (folder / _JOB).open("rb")
+    threading.Thread(target=_end_with_parent, args=[job], daemon=True).start()
+    phase, config = pickle.load(job)
     configure_logging()
     try:
         phase(config)
