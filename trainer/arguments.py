@@ -11,6 +11,7 @@ from trl.trainer.grpo_config import GRPOConfig
 
 from kernel_env.errors import SetupError
 from trainer.config import TrainConfig
+from trainer.models import adapter_base
 from trainer.rollout_func import check_backend
 from trainer.typed_yaml import convert, unknown_setting
 
@@ -51,6 +52,11 @@ def check_settings(config: TrainConfig, *, on_cpu: bool) -> None:
             convert(value, kinds[name], f"trl.{name}")
         if name in _SET_ELSEWHERE:
             raise SetupError(f"trl.{name} can't be set: use {_SET_ELSEWHERE[name]}")
+    if config.trl.get("beta") and adapter_base(config.model) and not (config.lora_rank or config.warm_start):
+        raise SetupError(
+            "trl.beta would hold the model to the adapter's base, which TRL loads as the reference: "
+            "set lora_rank, or merge the adapter first"
+        )
     check_backend(config.context, deepspeed=config.accelerate.get("distributed_type") == "DEEPSPEED")
     trl = {**config.trl, "use_cpu": True, "tf32": None} if on_cpu else config.trl
     grpo_arguments(replace(config, processes=1, trl=trl))

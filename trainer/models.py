@@ -13,6 +13,11 @@ from kernel_env.errors import SetupError
 from trainer.chat import ChatFormat
 
 
+def full_name(name: str) -> str:
+    """A folder's absolute path, or a hub name as it is."""
+    return str(Path(name).resolve()) if Path(name).exists() else name
+
+
 def load_chat(name: str, template_kwargs: Mapping[str, Any] | None = None) -> ChatFormat:
     """Loads no weights, and refuses a model that has no chat template."""
     if name.startswith((".", "/")) and not Path(name).is_dir():
@@ -27,19 +32,22 @@ def load_chat(name: str, template_kwargs: Mapping[str, Any] | None = None) -> Ch
 def load_config(name: str) -> Any:
     """The model's architecture, without its weights."""
     try:
-        return load_config(base) if (base := _adapter_base(name)) else AutoConfig.from_pretrained(name)
+        return load_config(base) if (base := adapter_base(name)) else AutoConfig.from_pretrained(name)
     except (OSError, ValueError) as error:
         raise SetupError(f"can't load the configuration of {name}: {error}") from error
 
 
 def load_model(name: str, chat: ChatFormat, dtype: torch.dtype = torch.float32) -> Any:
     """A folder with a LoRA adapter gives its base model, with the adapter merged in."""
-    if base := _adapter_base(name):
+    # An adapter that is trained on this model records its name, and may be loaded from another folder.
+    name = full_name(name)
+    if base := adapter_base(name):
         from peft import PeftModel
 
         model = PeftModel.from_pretrained(load_model(base, chat, dtype), name).merge_and_unload()
         model.name_or_path = name
-        return model
+        # PEFT froze the base.
+        return model.requires_grad_()
     architectures = load_config(name).architectures or [""]
     model = getattr(transformers, architectures[0], AutoModelForCausalLM).from_pretrained(name, dtype=dtype)
     declared = model.generation_config.eos_token_id
@@ -96,7 +104,7 @@ def release_gpu() -> None:
         torch.cuda.empty_cache()
 
 
-def _adapter_base(name: str) -> str | None:
+def adapter_base(name: str) -> str | None:
     if not (Path(name) / "adapter_config.json").is_file():
         return None
     from peft import PeftConfig

@@ -78,7 +78,7 @@ def run_warm_start(examples: list[Example], config: TrainConfig) -> None:
 def grpo_trainer(config: TrainConfig) -> EpisodeTrainer:
     """For the running service that `config.env` names."""
     assert config.env
-    name = str((config.out / run_folder.WARM_MODEL).resolve()) if config.warm_start else config.model
+    name = str(config.out / run_folder.WARM_MODEL) if config.warm_start else config.model
     settings = arguments.grpo_arguments(config)
     chat = load_chat(name, config.chat_template_kwargs)
     tasks = config.steps * max(
@@ -90,7 +90,7 @@ def grpo_trainer(config: TrainConfig) -> EpisodeTrainer:
         processing_class=chat.processor,
         train_dataset=task_dataset(tasks, config.task_ids, config.seed),
         peft_config=arguments.lora_config(config),
-        callbacks=[run_folder.MetricsFile()],
+        callbacks=[run_folder.MetricsFile(), run_folder.ChangedSettings()],
         credit=config.credit,
         gamma=config.gamma,
         rollout_func=make_rollout_func(

@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from torch.optim.lr_scheduler import LambdaLR
 from transformers import TrainerCallback
 
 from kernel_env.errors import SetupError
 from trainer.config import TrainConfig
 from trainer.episode_log import BASELINE_LOG, ROLLOUT_LOGS, EpisodeWriter, keep_episodes, read_episodes
+from trainer.models import full_name
 from trainer.run_record import TRAINING_SETTINGS, hold, refuse_changes, write_record
 
 FINAL_MODEL = "model"
@@ -52,7 +54,7 @@ def claim(config: TrainConfig) -> Iterator[None]:
 def _identity(config: TrainConfig) -> dict[str, object]:
     """What a checkpoint and the logs mean nothing without. All else may change when a run is resumed."""
     return {
-        "model": str(Path(config.model).resolve()) if Path(config.model).exists() else config.model,
+        "model": full_name(config.model),
         "environment": config.environment,
         "lora_rank": config.lora_rank,
         "warm_start": config.warm_start is not None,
@@ -97,3 +99,16 @@ class MetricsFile(TrainerCallback):
         if state.is_world_process_zero:
             with Path(args.output_dir, METRICS).open(mode) as file:
                 file.writelines(json.dumps(entry) + "\n" for entry in entries if "loss" in entry)
+
+
+class ChangedSettings(TrainerCallback):
+    """A checkpoint brings back its own learning rate and intervals, whatever the resumed run was given."""
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        state.compute_steps(args, state.max_steps)
+        schedule = parts["lr_scheduler"]
+        if isinstance(schedule, LambdaLR) and state.global_step:
+            schedule.base_lrs = [args.learning_rate] * len(schedule.base_lrs)
+            # Taking the last step again puts the rate in the optimiser.
+            schedule.last_epoch -= 1
+            schedule.step()

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 
 import nbformat
@@ -14,6 +15,7 @@ from transformers import TrainingArguments
 from typer.testing import CliRunner
 
 from kernel_env.env_client import EnvClient
+from kernel_env.errors import SetupError
 from kernel_env_cli.main import app
 from tests.support import ROOT
 from trainer.arguments import check_settings
@@ -23,7 +25,7 @@ from trainer.episodes import Episode, Turn
 from trainer.evaluation import play_model
 from trainer.models import LocalModel, load_chat, load_model
 from trainer.rollouts import PlayOptions
-from trainer.run_folder import read_metrics
+from trainer.run_folder import checkpoints, read_metrics
 from trainer.tiny_model import build_tiny_model
 from trainer.training import train
 from trainer.warm_start import sft_trainer, to_examples
@@ -102,6 +104,26 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(configure, tiny,
     assert (whole.out / "model" / "adapter_config.json").exists() == bool(lora_rank)
     # A finished run has nothing left to do.
     assert torch.equal(resumed, weights(train(replace(halves, resume=True))))
+
+
+def test_a_resumed_run_takes_a_new_learning_rate_and_save_interval(configure):
+    train(config := configure(max_turns=1, learning_rate=0.01))
+    train(replace(config, resume=True, steps=3, learning_rate=0.002, save_steps=1))
+    rates = [entry["learning_rate"] for entry in read_metrics(config.out)]
+    assert rates == pytest.approx([0.01, 0.002, 0.002])
+    assert sorted(checkpoints(config.out)) == [2, 3]
+
+
+def test_an_adapter_loads_from_any_folder_and_trains_on_as_full_weights(
+    configure, tiny, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(Path(tiny.name).parent)
+    adapter = train(configure(model=Path(tiny.name).name, max_turns=1, lora_rank=2, learning_rate=0.01))
+    monkeypatch.chdir(tmp_path)
+    config = configure(model=str(adapter), out=tmp_path / "full", max_turns=1, learning_rate=0.01)
+    with pytest.raises(SetupError, match=r"trl\.beta would hold the model to the adapter's base"):
+        train(replace(config, trl=config.trl | {"beta": 0.1}))
+    assert not torch.allclose(weights(train(config)), weights(adapter), atol=1e-3)
 
 
 @pytest.fixture
