@@ -1,6 +1,6 @@
 """Does GRPO against the evaluator teach a model to write kernels that are right, and quicker?
 
-    python -m benchmarks.learning --out DIR [--budget-s 140] [--mock]
+    python -m benchmarks.learning --out DIR [--budget-s 300] [--mock]
 
 Builds a model of about 100,000 weights from scratch, warm-starts it on a mix of right, wrong and slow
 kernels for four starter tasks, evaluates it on several seeds, trains it, and evaluates it again on the same
@@ -40,6 +40,7 @@ CLOSING_S = 5
 class Results:
     settings: dict[str, Any]
     finished: bool = False
+    stopped_by: str | None = None
     weights: int | None = None
     gpu_ids: list[str] = field(default_factory=list)
     # Seconds from the start at which each stage ended.
@@ -51,7 +52,7 @@ class Results:
 
     def headline(self) -> dict[str, Any]:
         """Means and standard deviations over the evaluation seeds."""
-        figures: dict[str, Any] = {"steps": len(self.steps)}
+        figures: dict[str, Any] = {"steps": len(self.steps), "stopped_by": self.stopped_by}
         for when, seeds in (("before", self.before), ("after", self.after)):
             for name in FIGURES:
                 if len(values := [seed[name] for seed in seeds if seed[name] is not None]) > 1:
@@ -117,6 +118,7 @@ def run(options: argparse.Namespace, address: str, scratch: Path, results: Resul
 
     from trainer.config import TrainConfig
     from trainer.evaluation import play_model
+    from trainer.guards import TrainingStopped
     from trainer.models import LocalModel, load_chat
     from trainer.phases import grpo_trainer
     from trainer.rollouts import PlayOptions
@@ -137,11 +139,13 @@ def run(options: argparse.Namespace, address: str, scratch: Path, results: Resul
         learning_rate=options.learning_rate,
         max_reply_tokens=MAX_REPLY_TOKENS,
         generation="transformers",
-        retry_for_s=10,
+        retry_for_s=30,
         trl={
             "use_cpu": options.device == "cpu",
             "bf16": False,
             "optim": "sgd",
+            # A checkpoint saves CUDA's random state, which would start CUDA beside the evaluator.
+            "save_strategy": "no",
         },
     )
     trainer = grpo_trainer(config)
@@ -157,10 +161,14 @@ def run(options: argparse.Namespace, address: str, scratch: Path, results: Resul
             if when == "before" and seed >= 3 and elapsed_s() - began > 0.15 * options.budget_s:
                 break
             episodes = play_model(model, address, tasks, PlayOptions(max_turns=1), seed=1000 + seed)
-            getattr(results, when).append(asdict(summarize(episodes)))
+            summary = asdict(summarize(episodes))
+            getattr(results, when).append(summary)
             gpu_ids = {turn.gpu_id for episode in episodes for turn in episode.turns if turn.gpu_id}
             results.gpu_ids = sorted({*results.gpu_ids, *gpu_ids})
             results.save(options.out, f"{when}, seed {seed}")
+            print(" " * 9, {name: summary[name] for name in (*FIGURES, "errors")}, flush=True)
+            if not summary["episodes"]:
+                raise RuntimeError(f"no episode was scored: {episodes[0].error}")
 
     class Budget(TrainerCallback):
         def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -176,10 +184,14 @@ def run(options: argparse.Namespace, address: str, scratch: Path, results: Resul
 
     evaluate("before")
     trainer.add_callback(Budget())
-    trainer.train()
+    try:
+        trainer.train()
+    except TrainingStopped as stop:
+        # What it has learned so far is still worth measuring.
+        results.stopped_by = str(stop)
     results.save(options.out, "training")
     evaluate("after")
-    results.finished = True
+    results.finished = results.stopped_by is None
 
 
 def plot(results: Results, path: Path) -> None:
@@ -216,7 +228,7 @@ def out_of_time(*_: object) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--budget-s", type=float, default=140, help="for everything, start-up included")
+    parser.add_argument("--budget-s", type=float, default=300, help="for everything, start-up included")
     parser.add_argument("--mock", action="store_true", help="use scripted verdicts")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where the model trains")
     parser.add_argument("--steps", type=int, default=40, help="the most GRPO steps")
