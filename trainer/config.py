@@ -87,7 +87,10 @@ class TrainConfig:
 
 def read_config(path: Path | None, overrides: Mapping[str, object] | None = None) -> TrainConfig:
     """An override such as `{"trl.beta": 0.1}` replaces one value inside a section."""
-    settings = parse_yaml(path.read_text(encoding="utf-8-sig"), str(path)) if path else None
+    try:
+        settings = parse_yaml(path.read_text(encoding="utf-8-sig"), str(path)) if path else None
+    except UnicodeDecodeError as error:
+        raise SetupError(f"{path} is not UTF-8 text: {error}") from error
     settings = {} if settings is None else settings
     for name, value in (overrides or {}).items():
         settings = with_value(settings, name.split("."), value)

@@ -4,7 +4,7 @@ import fcntl
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kernel_env.errors import SetupError
@@ -58,8 +58,11 @@ def refuse_changes(path: Path, settings: Mapping[str, object]) -> None:
 def recorded_model(run: Path) -> str:
     """The model that a run began with, given its folder or one of its logs. Empty if none is recorded."""
     folder = run.parent if run.is_file() else run
-    records = (folder / name for name in (BASELINE_SETTINGS, TRAINING_SETTINGS))
-    return next((str(_read_record(path).get("model", "")) for path in records if path.is_file()), "")
+    for name in (BASELINE_SETTINGS, TRAINING_SETTINGS):
+        # A file of that name may be another tool's.
+        with suppress(FileNotFoundError, SetupError):
+            return str(_read_record(folder / name).get("model", ""))
+    return ""
 
 
 def _read_record(path: Path) -> dict[str, object]:

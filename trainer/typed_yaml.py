@@ -16,7 +16,7 @@ from kernel_env.errors import SetupError
 def parse_yaml(text: str, source: str) -> Any:
     try:
         return yaml.load(text, _Loader)
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise SetupError(f"{source} is not valid YAML: {error}") from error
 
 

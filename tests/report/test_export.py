@@ -58,3 +58,10 @@ def test_a_run_that_cannot_be_reported_is_refused_with_its_cause(cli, tmp_path):
             log.write(Episode(environment=name))
     assert "different environments" in cli("report", tmp_path / "sql", tmp_path / "kernel", status=2)
     assert ".html" in cli("report", tmp_path / "sql", "--out", tmp_path / "sql" / "episodes.jsonl", status=2)
+
+
+def test_a_log_beside_another_tools_run_json_is_still_reported(cli, out):
+    with EpisodeWriter(out / "episodes.jsonl") as log:
+        log.write(Episode("a", task_id="level1/x", turns=(kernel("code", 2.0),)))
+    (out / "run.json").write_text('{"model": "theirs"}')
+    assert "2.00x" in cli("report", out)

@@ -112,3 +112,10 @@ def test_the_trainers_gpus_are_named_among_those_that_the_user_made_visible(monk
 def test_more_processes_than_gpus_are_refused():
     with pytest.raises(SetupError, match="4 processes need a GPU each"):
         place(2, 4)
+
+
+@pytest.mark.parametrize("content", ["model: m".encode("utf-16"), b"out: 2024-13-45"])
+def test_a_file_that_cannot_be_read_is_named(tmp_path, content):
+    (tmp_path / "bad.yaml").write_bytes(content)
+    with pytest.raises(SetupError, match=r"bad\.yaml is not"):
+        read_config(tmp_path / "bad.yaml")
