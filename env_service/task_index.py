@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from grpc import StatusCode
 
 from env_service.environment import Environment, TaskEntry
+from env_service.splits import split_of, stable_hash
 from kernel_env.errors import StatusError
-from kernel_env.splits import split_of, stable_hash
 from kernel_env.v1.env_pb2 import (
     SPLIT_EVAL,
     SPLIT_TRAIN,
@@ -29,12 +29,14 @@ class TaskIndex:
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
         self._splits: dict[str, Split.ValueType] = {}
+        self._difficulties: dict[str, str] = {}
         self._listings: dict[_Filter, list[TaskEntry]] = defaultdict(list)
         self._pools: dict[_Filter, list[str]] = {}
         for task in environment.tasks():
             if task.id in self._splits:
                 raise ValueError(f"the {environment.name} environment has two tasks with the id {task.id!r}")
             self._splits[task.id] = split_of(task.id)
+            self._difficulties[task.id] = task.difficulty.lower()
             for split in (SPLIT_UNSPECIFIED, self._splits[task.id]):
                 for difficulty in {"", task.difficulty.lower()}:
                     self._listings[split, difficulty].append(task)
@@ -55,18 +57,26 @@ class TaskIndex:
 
     async def choose(self, request: ResetRequest) -> str:
         """The task that the request names, or the one that it draws."""
+        wanted = _filter(request.split or SPLIT_TRAIN, request.difficulty)
         if request.HasField("task_id"):
             task_id = request.task_id
+            if request.only_if_drawable and not await self._could_draw(task_id, wanted):
+                why = "it is unknown, flawed, or of another split or difficulty"
+                raise StatusError(StatusCode.NOT_FOUND, f"no draw would give {task_id[:200]!r}: {why}")
             if task_id in self._splits or self._environment.has_unlisted_task(task_id):
                 return task_id
             message = f"the {self._environment.name} environment has no task {task_id[:200]!r}"
             raise StatusError(StatusCode.NOT_FOUND, message)
-        wanted = _filter(request.split or SPLIT_TRAIN, request.difficulty)
         pool = self._pool(wanted)
         for task_id in _draw_order(pool, request.seed if request.HasField("seed") else secrets.randbits(64)):
             if await self._environment.is_drawable(task_id):
                 return task_id
         raise StatusError(StatusCode.NOT_FOUND, self._why_no_draw(wanted, pool))
+
+    async def _could_draw(self, task_id: str, wanted: _Filter) -> bool:
+        split, difficulty = wanted
+        fits = self._splits.get(task_id) == split and difficulty in ("", self._difficulties[task_id])
+        return fits and await self._environment.is_drawable(task_id)
 
     def _pool(self, wanted: _Filter) -> Sequence[str]:
         if wanted in self._listings and wanted not in self._pools:

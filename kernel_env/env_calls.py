@@ -60,6 +60,7 @@ class Player(ABC, Generic[Answer]):
         difficulty: str = "",
         max_turns: int | None = None,
         episode_id: str | None = None,
+        only_if_drawable: bool = False,
     ) -> Answer:
         """Starts an episode on the named task, on the one that the seed picks, or on a random one."""
         if task_id is not None and seed is not None:
@@ -70,6 +71,7 @@ class Player(ABC, Generic[Answer]):
             difficulty=difficulty,
             max_turns=max_turns or 0,
             episode_id=episode_id or new_episode_id(),
+            only_if_drawable=only_if_drawable,
         )
         if task_id is not None:
             request.task_id = task_id

@@ -64,7 +64,10 @@ class Session(Player[Future[Observation]]):
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-        self._channel.close()
+        # Out of Ctrl-C's reach: a channel whose closing was interrupted hangs the process at its exit.
+        closing = threading.Thread(target=self._channel.close)
+        closing.start()
+        closing.join()
         if threading.current_thread() is not self._reader:
             self._reader.join()
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from env_service.kernel_tasks.catalog import Catalog, TaskEntry, load_catalog
+from env_service.splits import split_of
 from kernel_env.errors import StatusError
 from kernel_env.service_options import MOCK, ServiceOptions
-from kernel_env.splits import split_of
 from kernel_env.v1.env_pb2 import SPLIT_EVAL, TaskSummary
 
 _MAX_ID_COLUMN = 80

@@ -1,10 +1,8 @@
 """Plays a batch of episodes in step: one generate call a turn, then all of that turn's verdicts at once."""
 
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
@@ -95,7 +93,7 @@ class BatchPlayer:
             )
             for task in tasks
         ]
-        with _session(self._client) as session:
+        with self._client.session() as session:
             answers = self._wait_for(start_episode(session, task, options) for task in tasks)
             for rollout, answer in zip(rollouts, answers, strict=True):
                 if observation := rollout.take(answer):
@@ -138,18 +136,6 @@ class BatchPlayer:
         from_all_ranks([])
         self.waited_s += time.perf_counter() - started
         return answers
-
-
-@contextmanager
-def _session(client: EnvClient) -> Iterator[Session]:
-    session = client.session()
-    try:
-        yield session
-    finally:
-        # Out of Ctrl-C's reach: a gRPC channel whose closing was interrupted hangs the process at its exit.
-        closing = threading.Thread(target=session.close)
-        closing.start()
-        closing.join()
 
 
 def start_episode(session: Session, task: Task, options: PlayOptions) -> Future[Observation]:

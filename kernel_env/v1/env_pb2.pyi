@@ -134,6 +134,7 @@ class ResetRequest(google.protobuf.message.Message):
     DIFFICULTY_FIELD_NUMBER: builtins.int
     MAX_TURNS_FIELD_NUMBER: builtins.int
     EPISODE_ID_FIELD_NUMBER: builtins.int
+    ONLY_IF_DRAWABLE_FIELD_NUMBER: builtins.int
     environment: builtins.str
     """If empty, the first that the service offers: "kernel" by default."""
     task_id: builtins.str
@@ -148,6 +149,10 @@ class ResetRequest(google.protobuf.message.Message):
     """An id of the client's choice, which makes the call safe to retry: a repeat gets the first
     answer again. Up to 128 letters, digits and "-_.:/". If empty, the service picks one.
     """
+    only_if_drawable: builtins.bool
+    """Refuse the named task, as NOT_FOUND, unless a draw by `split` and `difficulty` could give it.
+    That leaves out the tasks which the audit finds flawed.
+    """
     def __init__(
         self,
         *,
@@ -158,9 +163,10 @@ class ResetRequest(google.protobuf.message.Message):
         difficulty: builtins.str = ...,
         max_turns: builtins.int = ...,
         episode_id: builtins.str = ...,
+        only_if_drawable: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["seed", b"seed", "task", b"task", "task_id", b"task_id"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["difficulty", b"difficulty", "environment", b"environment", "episode_id", b"episode_id", "max_turns", b"max_turns", "seed", b"seed", "split", b"split", "task", b"task", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["difficulty", b"difficulty", "environment", b"environment", "episode_id", b"episode_id", "max_turns", b"max_turns", "only_if_drawable", b"only_if_drawable", "seed", b"seed", "split", b"split", "task", b"task", "task_id", b"task_id"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["task", b"task"]) -> typing.Literal["task_id", "seed"] | None: ...
 
 Global___ResetRequest: typing_extensions.TypeAlias = ResetRequest

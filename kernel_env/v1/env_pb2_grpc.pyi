@@ -166,7 +166,7 @@ class EnvServiceStub(typing.Generic[_EnvServiceListTasksType, _EnvServiceResetTy
     """Starts an episode.
 
     INVALID_ARGUMENT: an unknown environment, or `max_turns` or `episode_id` past its limit.
-    NOT_FOUND: an unknown task, or no task in the split.
+    NOT_FOUND: an unknown task, no task in the split, or one that `only_if_drawable` refuses.
     ALREADY_EXISTS: another request began an episode with this `episode_id`.
     FAILED_PRECONDITION: the task is broken, or can't run on the evaluator.
     RESOURCE_EXHAUSTED: too many open episodes or calls, or the store's disk is full.
@@ -240,7 +240,7 @@ class EnvServiceServicer(metaclass=abc.ABCMeta):
         """Starts an episode.
 
         INVALID_ARGUMENT: an unknown environment, or `max_turns` or `episode_id` past its limit.
-        NOT_FOUND: an unknown task, or no task in the split.
+        NOT_FOUND: an unknown task, no task in the split, or one that `only_if_drawable` refuses.
         ALREADY_EXISTS: another request began an episode with this `episode_id`.
         FAILED_PRECONDITION: the task is broken, or can't run on the evaluator.
         RESOURCE_EXHAUSTED: too many open episodes or calls, or the store's disk is full.

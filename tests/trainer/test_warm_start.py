@@ -1,13 +1,14 @@
 """Which logged tasks a warm start learns."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
+from env_service.splits import split_of
 from kernel_env.env_client import EnvClient
-from kernel_env.errors import SetupError
+from kernel_env.errors import SetupError, StatusError
 from kernel_env.local import ServiceOptions
-from kernel_env.splits import split_of
 from kernel_env.v1.env_pb2 import SPLIT_EVAL, SPLIT_TRAIN
 from trainer import phases
 from trainer.draws import drawable
@@ -82,3 +83,13 @@ def test_no_sound_task_of_the_train_split_is_left_out(address, environment):
         tasks = env.list_tasks(environment)[:300:2]
         found = drawable(env, environment, (task.id for task in tasks))
     assert found == {task.id for task in tasks if task.split == SPLIT_TRAIN} != set()
+
+
+def test_a_named_task_is_drawable_only_by_its_own_split_and_difficulty(address):
+    with EnvClient(address) as env:
+        task = env.list_tasks("sql", split="eval", difficulty="easy")[0].id
+        reset = partial(env.reset, task, environment="sql", only_if_drawable=True)
+        assert reset(split="eval", difficulty="Easy").task_id == task
+        for other in ({}, {"split": "eval", "difficulty": "hard"}):
+            with pytest.raises(StatusError, match="no draw would give"):
+                reset(**other)

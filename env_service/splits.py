@@ -1,4 +1,4 @@
-"""Which split a task is in. The env service draws by it, and the trainer keeps `eval` out of a warm start."""
+"""Which split a task is in."""
 
 import hashlib
 
