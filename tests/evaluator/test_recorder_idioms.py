@@ -86,3 +86,12 @@ def test_a_module_written_like_the_output_of_torch_compile_is_held_to_the_policy
 def test_a_kernel_that_only_runs_in_eval_mode_is_told_so(service):
     verdict = service.evaluate(candidate(f"if self.training:\n    return x * 2\n{LAUNCH}return y"))
     assert "launches no Triton kernel in training mode" in verdict.feedback
+
+
+def test_a_number_may_change_between_calls_but_a_constexpr_may_not(service):
+    def verdict(arguments):
+        forward = f"y = torch.empty_like(x)\nself.calls += 1\ndouble[(1,)](x, y, {arguments})\nreturn y"
+        return service.evaluate(candidate(forward, init="self.calls = 0"))
+
+    assert verdict("255 + self.calls, BLOCK=256").stage == STAGE_CHECKED
+    assert "compiled again" in verdict("256, BLOCK=128 * self.calls").feedback

@@ -85,6 +85,7 @@ class TritonHooks:
         self._ir: dict[Hashable, str] = {}
         self._ir_bytes = 0
         self._kernel_indices: dict[Hashable, int] = {}
+        self._families: set[Hashable] = set()
         self._groups: dict[Hashable, tuple[int, list[Any]]] = {}
         self._latest: dict[Any, tuple[int, Any]] = {}
         self._install(gpu)
@@ -121,8 +122,12 @@ class TritonHooks:
         bound, specialization, given_options = binder(*args, **kwargs)
         key = (function, repr(specialization), repr(given_options))
         if key not in self._kernel_indices:
-            if self.steady:
+            # A number that changes is at times a multiple of 16. Triton compiles both forms, but only once.
+            unhinted = [entry if "constexpr" in entry[0] else entry[0] for entry in specialization]
+            family = (function, repr(unhinted), repr(given_options))
+            if self.steady and family not in self._families:
                 raise Rejected(STAGE_FORMAT, _AGAIN.format(name=function.__name__, verb="compiled"))
+            self._families.add(family)
             packed = function._pack_args(self._backend, kwargs, bound, specialization, given_options)
             self._kernel_indices[key] = self._add_kernel(function, key[:2], *packed)
         kernel = self._kernel_indices[key]
