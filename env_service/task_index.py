@@ -1,6 +1,7 @@
 """Splits, lists and draws one environment's tasks."""
 
 import secrets
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -29,14 +30,12 @@ class TaskIndex:
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
         self._splits: dict[str, Split.ValueType] = {}
-        self._difficulties: dict[str, str] = {}
         self._listings: dict[_Filter, list[TaskEntry]] = defaultdict(list)
         self._pools: dict[_Filter, list[str]] = {}
         for task in environment.tasks():
             if task.id in self._splits:
                 raise ValueError(f"the {environment.name} environment has two tasks with the id {task.id!r}")
             self._splits[task.id] = split_of(task.id)
-            self._difficulties[task.id] = task.difficulty.lower()
             for split in (SPLIT_UNSPECIFIED, self._splits[task.id]):
                 for difficulty in {"", task.difficulty.lower()}:
                     self._listings[split, difficulty].append(task)
@@ -74,9 +73,9 @@ class TaskIndex:
         raise StatusError(StatusCode.NOT_FOUND, self._why_no_draw(wanted, pool))
 
     async def _could_draw(self, task_id: str, wanted: _Filter) -> bool:
-        split, difficulty = wanted
-        fits = self._splits.get(task_id) == split and difficulty in ("", self._difficulties[task_id])
-        return fits and await self._environment.is_drawable(task_id)
+        pool = self._pool(wanted)
+        place = bisect_left(pool, stable_hash(task_id), key=stable_hash)
+        return task_id in pool[place : place + 1] and await self._environment.is_drawable(task_id)
 
     def _pool(self, wanted: _Filter) -> Sequence[str]:
         if wanted in self._listings and wanted not in self._pools:

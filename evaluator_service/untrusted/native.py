@@ -15,7 +15,7 @@ from evaluator_service.runner.faults import first_line
 from evaluator_service.runner.replay import Tick
 from evaluator_service.runner.trials import typical_ms
 from evaluator_service.sandbox.channel import Channel
-from evaluator_service.untrusted.recorder.modules import load_module
+from evaluator_service.untrusted.loading import load_module
 from kernel_env.v1.verdict_pb2 import BASELINE_COMPILE
 from kernel_env.v1.workers_pb2 import NativeJob, NativeReply
 

@@ -5,8 +5,8 @@ import traceback
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 
 from evaluator_service.rejection import Rejected
+from evaluator_service.untrusted.loading import SOURCE_NAME
 from evaluator_service.untrusted.recorder.advice import INDEXED, with_advice
-from evaluator_service.untrusted.recorder.tape import SOURCE_NAME
 from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, STAGE_FORMAT, STAGE_RUNTIME
 from kernel_env.v1.workers_pb2 import Rejection
 

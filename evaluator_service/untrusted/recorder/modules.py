@@ -1,8 +1,6 @@
 """Records a task or a candidate: its `__init__`, its first call and a steady call."""
 
 import contextlib
-import linecache
-import sys
 import types
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,28 +12,15 @@ from torch.utils._pytree import tree_leaves
 from evaluator_service import tensors
 from evaluator_service.plan import steps as flow
 from evaluator_service.rejection import Rejected
+from evaluator_service.untrusted.loading import load_module
 from evaluator_service.untrusted.recorder.host_tensors import HostTensors
 from evaluator_service.untrusted.recorder.pretend_cuda import CUDA, PretendCuda
-from evaluator_service.untrusted.recorder.tape import META, SOURCE_NAME, Tape, unrecorded
+from evaluator_service.untrusted.recorder.tape import META, Tape, unrecorded
 from evaluator_service.untrusted.recorder.torch_patches import patch_torch
 from evaluator_service.untrusted.recorder.triton_hooks import TritonHooks
 from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.plan_pb2 import Call, Plan, PlanStep, Value, View, Weight
 from kernel_env.v1.verdict_pb2 import STAGE_FORMAT, STAGE_RUNTIME
-
-
-def load_module(source: str) -> types.ModuleType:
-    """Runs source as a module. Triton reads kernels back through `linecache`."""
-    linecache.cache[SOURCE_NAME] = (
-        len(source),
-        None,
-        [f"{line}\n" for line in source.split("\n")],
-        SOURCE_NAME,
-    )
-    module = sys.modules["recorded"] = types.ModuleType("recorded")
-    module.__file__ = SOURCE_NAME
-    exec(compile(source, SOURCE_NAME, "exec", dont_inherit=True), module.__dict__)
-    return module
 
 
 def _defined(module: types.ModuleType, name: str) -> Any:

@@ -17,11 +17,11 @@ from evaluator_service.plan.validate import MAX_STEPS
 from evaluator_service.rejection import Rejected
 from evaluator_service.runner.memory import Memory
 from evaluator_service.runner.replay import Routine, changed_arguments
+from evaluator_service.untrusted.loading import SOURCE_NAME
 from evaluator_service.untrusted.recorder.shape_rules import result_of
 from kernel_env.v1.plan_pb2 import Buffer, Operator, Plan, PlanStep, View
 from kernel_env.v1.verdict_pb2 import STAGE_FORMAT, STAGE_RUNTIME
 
-SOURCE_NAME = "<module>"
 META = torch.device("meta")
 MAX_HOST_BYTES = 8 << 20
 _ALLOCATORS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from evaluator_service.rejection import Rejected
+from evaluator_service.untrusted.loading import SOURCE_NAME
 from evaluator_service.untrusted.recorder.host_tensors import HostTensors
 from evaluator_service.untrusted.recorder.pretend_cuda import CUDA
-from evaluator_service.untrusted.recorder.tape import SOURCE_NAME
 from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.verdict_pb2 import STAGE_FORMAT
 

@@ -266,8 +266,9 @@ class TritonHooks:
         if self.steady:
             raise Rejected(STAGE_FORMAT, _AGAIN.format(name="A kernel", verb="benchmarked"))
         fn()
-        count = len(kwargs.get("quantiles") or ())
-        return [1.0] * max(count, 1) if count > 1 or kwargs.get("return_mode") == "all" else 1.0
+        return triton.testing._summarize_statistics(
+            [1.0], kwargs.get("quantiles"), kwargs.get("return_mode", "mean")
+        )
 
     def _best_config(self, tuner: Any) -> Any:
         if tuner not in self._latest:
