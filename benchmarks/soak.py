@@ -2,10 +2,10 @@
 
     python -m benchmarks.soak
 
-It runs twice: many steps with simulated evaluators, then fewer with real ones on the interpreter,
-whose recorders are killed too. Each run ends with rounds without kills, since a restarted process
-says nothing about a leak. It needs Linux, kills only processes that it started, and exits with 1 if a check
-fails.
+It runs three times: many steps with simulated evaluators; few with real ones on the interpreter, whose
+recorders are killed too; and many with real ones, of which all but one in a hundred have no kernel and so
+end in the env service. Each run ends with rounds without kills, since a restarted process says nothing about
+a leak. It needs Linux, kills only processes that it started, and exits with 1 if a check fails.
 """
 
 import asyncio
@@ -35,6 +35,7 @@ from kernel_env.verdicts import stage_name
 TASK = "starter/relu"
 RIGHT = starter_solution(TASK)
 WRONG = RIGHT.replace("tl.maximum", "tl.minimum")
+NO_KERNEL = "x = 1\n"
 WORKERS = ("ptxas", "recorder", "compiler", "runner")
 TURNS = 4
 CALM_ROUNDS = 10
@@ -54,6 +55,8 @@ class Load:
     # The stage and the reward that the right kernel earns.
     right: tuple[str, float]
     must_reach_steps_per_s: float = 0.0
+    # Of the steps. The others are refused before they reach an evaluator.
+    evaluated_share: float = 1.0
 
 
 class Service:
@@ -151,6 +154,8 @@ class Soak:
             source, expected = (
                 (RIGHT, self.load.right) if self.rng.random() < 0.7 else (WRONG, ("correctness", 0))
             )
+            if self.rng.random() >= self.load.evaluated_share:
+                source, expected = NO_KERNEL, ("format", 0)
             # A new name now and then gives the compilers work too.
             source = source.replace("relu_kernel", f"relu_kernel_{self.ledger.steps // 8}")
             code = f"{source}# {observation.episode_id} {observation.turn}"
@@ -247,6 +252,7 @@ def main(
     steps: int = 50_000,
     episodes: int = 1024,
     real_steps: int = 400,
+    mixed_steps: int = 50_000,
     kills: int = 5,
     steps_per_s: float = 1500,
     seed: int = 0,
@@ -260,9 +266,11 @@ def main(
         script.write_text("\n".join(json.dumps(rule | {"delay_s": 0.02}) for rule in rules))
         mock = ServiceOptions(evaluator="mock", mock_script=script)
         real = ServiceOptions(gpus="none", workers=max(1, (os.cpu_count() or 1) // 2))
+        few = Load("Real evaluators", real, 16, real_steps, kills, 12 * kills, ("checked", 0.3))
         loads = [
             Load("Simulated evaluators", mock, episodes, steps, kills, 0, ("timed", 1.3), steps_per_s),
-            Load("Real evaluators", real, 16, real_steps, kills, 12 * kills, ("checked", 0.3)),
+            few,
+            replace(few, name="Mixed", episodes=episodes, steps=mixed_steps, evaluated_share=0.01),
         ]
         rng = random.Random(seed)
         passed = [
