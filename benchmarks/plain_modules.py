@@ -42,8 +42,12 @@ def main() -> None:
     pairs = [pair for pair in read_pairs(arguments) if pair.submission.candidate in verdicts]
     with arguments.out.open("w", buffering=1) as out:
         for pair in pairs[: arguments.count]:
-            with tempfile.TemporaryDirectory() as folder:
-                reference_ms, candidate_ms = milliseconds(pair, Path(folder))
+            try:
+                with tempfile.TemporaryDirectory() as folder:
+                    reference_ms, candidate_ms = milliseconds(pair, Path(folder))
+            except Exception as error:  # noqa: BLE001  (a candidate can raise anything)
+                print(json.dumps({"candidate": pair.submission.candidate, "error": repr(error)[:300]}))
+                continue
             verdict = verdicts[pair.submission.candidate]
             row = {
                 "candidate": pair.submission.candidate,

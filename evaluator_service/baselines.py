@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from grpc import StatusCode
@@ -31,6 +31,10 @@ MAX_NATIVE_GAP = 0.03
 FLAWED_NATIVE_GAP = 0.05
 NATIVE_ATTEMPTS = 3
 TIMER_NOISE_MS = 0.002
+# If every run of the reference in a verdict is this much over the baseline, that is measured again.
+STALE_GAP = 0.05
+# And if they are still this much over, the candidate was timed on a slower GPU than the baseline.
+UNSTEADY_GAP = 0.12
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,23 @@ class Baselines:
         if len(self._eager) > MAX_BASELINES:
             self._eager.popitem(last=False)
         return baseline
+
+    async def confirmed_ms(self, task: RecordedTask, runner: Runner, trials_ms: Sequence[float]) -> float:
+        """The eager baseline, checked against the reference's times between a candidate's runs.
+
+        A candidate could slow those runs down, so they can only shorten the baseline.
+        """
+        baseline_ms = (await self.eager(task, runner)).reference_ms
+        if _is_beyond(trials_ms, [baseline_ms], STALE_GAP):
+            baseline_ms = (await self.eager(task, runner, fresh=True)).reference_ms
+        if _is_beyond(trials_ms, [baseline_ms], UNSTEADY_GAP):
+            metrics.RETAKES.labels(runner.gpu.id).inc()
+            raise InfrastructureFault(
+                f"{runner.gpu.id} can't time now: the reference took {min(trials_ms):.3g} ms, "
+                f"and then {baseline_ms:.3g} ms"
+            )
+        # The first run also allocates memory and loads libraries.
+        return min(baseline_ms, max(trials_ms[1:]))
 
     def check_compilable(self, task: RecordedTask) -> None:
         if self._pool.on_gpu and not self._trusts(task.task):
@@ -142,9 +163,11 @@ def is_off(replayed_ms: list[float], native_ms: list[float]) -> bool:
 
 
 def _lie_apart(some_ms: list[float], other_ms: list[float], gap: float) -> bool:
-    """Whether every time of one list is beyond every time of the other."""
-    pairs = ((some_ms, other_ms), (other_ms, some_ms))
-    return any(min(slow) - TIMER_NOISE_MS > (1 + gap) * max(quick) for slow, quick in pairs)
+    return _is_beyond(some_ms, other_ms, gap) or _is_beyond(other_ms, some_ms, gap)
+
+
+def _is_beyond(slow_ms: Sequence[float], quick_ms: Sequence[float], gap: float) -> bool:
+    return min(slow_ms) - TIMER_NOISE_MS > (1 + gap) * max(quick_ms)
 
 
 async def _run_alone(

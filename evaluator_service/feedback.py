@@ -9,6 +9,7 @@ from kernel_env.v1.verdict_pb2 import StepProfile, Verdict
 MAX_PROFILE_LINES = 8
 MAX_NAMES = 6
 _PATH = re.compile(r"(?<![\w.)\]/])/(?:[\w.@+~-]+/)+")
+RETUNING = "autotuning, which every call repeats (define the autotuner once, at module level)"
 TUNING_HINT = (
     "\nOn the first call, autotuning runs a kernel many times on the same memory. Yours reads what it "
     "writes, so name that argument in reset_to_zero or restore_value, or write to a new tensor."

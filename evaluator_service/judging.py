@@ -15,6 +15,8 @@ from kernel_env.v1.plan_pb2 import Plan
 from kernel_env.v1.workers_pb2 import JudgeJob, RunnerJob, RunnerReply
 from kernel_env.verdicts import SUSPICIOUS_SPEEDUP
 
+# What Triton's autotuner keeps the GPU busy for, whatever the kernel: 25 ms of warm-up and 100 ms of runs.
+TUNING_MS_PER_CONFIG = 125.0
 _PASSED = (pb.STAGE_CHECKED, pb.STAGE_TIMED)
 
 
@@ -61,7 +63,8 @@ class Judging:
         reply, binding = furthest
         verdict.MergeFrom(reply.verdict)
         if verdict.stage == pb.STAGE_TIMED:
-            return await self._score(baseline.reference_ms)
+            reference_ms = await self._baselines.confirmed_ms(entry.task, self._runner, reply.reference_ms)
+            return await self._score(reference_ms)
         if verdict.stage == pb.STAGE_CHECKED:
             return feedback.for_checked(verdict)
         mismatch = verdict.stage == pb.STAGE_CORRECTNESS
@@ -115,6 +118,11 @@ class Judging:
         compiled_ms = await self._baselines.compiled_ms(entry.task, self._runner, measure=against_compile)
         if compiled_ms is not None:
             verdict.compiled_reference_ms = compiled_ms
+        if configs := sum(step.choice.retuned_configs for step in entry.plan.steady.steps):
+            tuning_ms = TUNING_MS_PER_CONFIG * configs
+            verdict.candidate_ms += tuning_ms
+            verdict.profile.add(name=feedback.RETUNING, calls=configs, device_ms=tuning_ms)
+            verdict.profile.sort(key=lambda step: -step.device_ms)
         baseline_ms = verdict.compiled_reference_ms if against_compile else reference_ms
         verdict.reference_ms = reference_ms
         verdict.speedup = baseline_ms / verdict.candidate_ms

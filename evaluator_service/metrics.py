@@ -9,5 +9,5 @@ RECOVERY_SECONDS = Histogram(
     "From a runner's end until the next one is ready",
     buckets=(0.1, 0.2, 0.5, 1, 2, 5, 10),
 )
-RETAKES = Counter("kernel_env_timing_retakes", "Jobs run again because another process used the GPU", ["gpu"])
+RETAKES = Counter("kernel_env_timing_retakes", "Jobs run again because the GPU was not steady", ["gpu"])
 CACHE_LOOKUPS = Counter("kernel_env_cache_lookups", "Look-ups in the disk cache", ["kind", "result"])

@@ -35,6 +35,7 @@ class NativeTimer:
     async def time(self, task: KernelTask, runner: Runner, baseline: Baseline.ValueType) -> NativeReply:
         """The caller holds the runner, so the GPU is free."""
         await runner.ask(RunnerJob(release=True))
+        await runner.until_spares_are_ready()
         if runner.index not in self._children or self._children[runner.index][0].ended:
             self._children[runner.index] = await self._spawn(), 0
         child, jobs = self._children.pop(runner.index)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import signal
 import time
 from collections import deque
 
@@ -10,6 +11,7 @@ import structlog
 from evaluator_service import metrics
 from evaluator_service.rejection import InfrastructureFault
 from evaluator_service.sandbox.fork_server import Child, ChildEnded, ForkServer, SandboxFault
+from evaluator_service.sandbox.processes import signal_process
 from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.workers_pb2 import RunnerJob, RunnerReply
 
@@ -40,6 +42,11 @@ class Runner:
         self._server = server
         self._spare_count = spares
         self._spares: deque[asyncio.Task[Child]] = deque()
+        # The runner pauses these while it times, so one may join only between jobs.
+        self._starting: set[Child] = set()
+        self._exchanging = asyncio.Lock()
+        # Those named in the last job. A runner that ends may leave them paused.
+        self._pausable: list[Child] = []
         self._child: Child | None = None
         self._retired: Child | None = None
         self._retired_at: float | None = None
@@ -59,6 +66,15 @@ class Runner:
         if self._retired:
             await self._retired.kill()
             self._retired = None
+            for spare in self._pausable:
+                if not spare.ended:
+                    signal_process(spare.pid, signal.SIGCONT)
+
+    async def until_spares_are_ready(self) -> None:
+        """For a timer that can't pause them."""
+        await self.until_idle()
+        if self._spares:
+            await asyncio.wait(self._spares)
 
     async def ready(self) -> Child:
         """Takes the GPU out of service if several runners in a row can't pass their self-test."""
@@ -95,7 +111,12 @@ class Runner:
         child = await self._server.spawn()
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(child.start_killing)
-            reply = await exchange(child, RunnerJob(start=self.index), START_LIMIT_S)
+            async with self._exchanging:
+                self._starting.add(child)
+            try:
+                reply = await exchange(child, RunnerJob(start=self.index), START_LIMIT_S)
+            finally:
+                self._starting.remove(child)
             if reply.spent:
                 raise InfrastructureFault(reply.runner_fault)
             on_failure.pop_all()
@@ -104,7 +125,10 @@ class Runner:
     async def _ask(self, job: RunnerJob) -> RunnerReply:
         child = await self.ready()
         try:
-            reply = await exchange(child, job, JOB_LIMIT_S)
+            async with self._exchanging:
+                self._pausable = list(self._starting)
+                job.starting_spares[:] = [spare.pid for spare in self._pausable]
+                reply = await exchange(child, job, JOB_LIMIT_S)
         except (ChildEnded, TimeoutError, SandboxFault) as error:
             self._retire(child, str(error)[-2000:] or "no answer")
             if isinstance(error, SandboxFault):

@@ -10,6 +10,10 @@ from evaluator_service.rejection import Rejected
 from kernel_env.v1.plan_pb2 import Operator, Plan, PlanStep, View
 from kernel_env.v1.verdict_pb2 import POLICY_ANY, POLICY_LIBRARY, STAGE_FORMAT, Policy
 
+DONE_AGAIN = (
+    "{name} is {verb} again on a later call, which would cost far more than the kernel. Define kernels and "
+    "autotuners once, at module level, and give them the same constexprs and keys on every call."
+)
 _MATMULS = {"scaled_dot_product_attention": 2}
 _SMALL_INTEGERS = {"int8", "uint8", "int16", "uint16"}
 # Models often keep a torch branch for training, or for inputs that the task does not have.
@@ -29,6 +33,9 @@ def check_torch_work(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: 
         raise Rejected(STAGE_FORMAT, f"forward launches no Triton kernel {when}.{instead}")
     if policy == POLICY_ANY:
         return
+    for step in plan.steady.steps:
+        if step.choice.retuned_configs:
+            raise Rejected(STAGE_FORMAT, DONE_AGAIN.format(name="This kernel", verb="tuned"), step.line)
     allowed = _library_calls(task) if policy == POLICY_LIBRARY else 0
     work = list(_torch_work(plan, kernels))
     for step, _ in work:

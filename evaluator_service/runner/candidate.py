@@ -120,11 +120,10 @@ class Candidate:
         return run
 
     def time_each_step(self, draw: Draw) -> list[float]:
-        assert self._device.stopwatch is not None
         steady = self.module.steady
         self._arm(draw, self._reference.inputs(draw))
         with self._blamed():
-            return self._device.stopwatch.time_each_step(self, len(steady.steps), steady.run)
+            return self._device.time_each_step(self, len(steady.steps), steady.run)
 
     def _arm(self, draw: Draw, inputs: Inputs) -> None:
         with self._blamed(LIBRARY_START_S):

@@ -1,10 +1,12 @@
 """The GPU or CPU that a runner computes on."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
+from evaluator_service.runner.pausing import paused
 from evaluator_service.runner.replay import Tick
 from evaluator_service.runner.stopwatch import Stopwatch
 from evaluator_service.runner.watchdog import Watchdog
@@ -14,6 +16,8 @@ from kernel_env.v1.evaluator_pb2 import Gpu
 class Device:
     def __init__(self, gpu_index: int | None, watchdog: Watchdog | None = None) -> None:
         self.is_gpu = gpu_index is not None
+        # Process ids, which each job brings.
+        self.starting_spares: Sequence[int] = ()
         self._watchdog = watchdog
         if gpu_index is None:
             self.torch = torch.device("cpu")
@@ -41,10 +45,22 @@ class Device:
         if self.stopwatch is None:
             run(lambda done: None)
             return 0.0
-        waited_s = self.stopwatch.gauge.settle()
-        if self._watchdog:
-            self._watchdog.extend(waited_s)
-        return self.stopwatch.time(owner, steps, run)
+        with self._at_full_speed(self.stopwatch):
+            return self.stopwatch.time(owner, steps, run)
+
+    def time_each_step(self, owner: object, steps: int, run: Callable[[Tick], None]) -> list[float]:
+        assert self.stopwatch is not None
+        with self._at_full_speed(self.stopwatch):
+            return self.stopwatch.time_each_step(owner, steps, run)
+
+    @contextlib.contextmanager
+    def _at_full_speed(self, stopwatch: Stopwatch) -> Iterator[None]:
+        start = time.monotonic()
+        with paused(self.starting_spares):
+            stopwatch.gauge.settle()
+            if self._watchdog:
+                self._watchdog.extend(time.monotonic() - start)
+            yield
 
     @contextlib.contextmanager
     def deadline(self, seconds: float, failure: Callable[[], Exception]) -> Iterator[None]:

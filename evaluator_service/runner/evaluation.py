@@ -19,15 +19,15 @@ from evaluator_service.runner.trials import Draw, Draws, slowest_kind_ms
 from evaluator_service.runner.tuning import GpuLauncher
 from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.plan_pb2 import PlanStep
-from kernel_env.v1.workers_pb2 import JudgeJob
+from kernel_env.v1.workers_pb2 import JudgeJob, RunnerReply
 
 # With other processes holding memory, only a plain excess is held against the candidate.
 CROWDED_HOG_RATIO = 3
 
 
-def evaluate(job: JudgeJob, device: Device, verdict: pb.Verdict) -> None:
+def evaluate(job: JudgeJob, device: Device, reply: RunnerReply) -> None:
     """Fills in the verdict as it goes, so that one that ends in `Rejected` still has its trials."""
-    draws = Draws(job.seed)
+    verdict, draws = reply.verdict, Draws(job.seed)
     reference = Reference(job.task, device, draws.weights_seed)
     if not device.is_gpu:
         with _judging(reference, lambda draw, checked: _interpreted(job, draw), verdict) as judge:
@@ -51,6 +51,7 @@ def evaluate(job: JudgeJob, device: Device, verdict: pb.Verdict) -> None:
             else:
                 candidate.rehearse(draw, checked=False)
             verdict.candidate_ms = slowest_kind_ms(job.kinds, draws, judge.run)
+        reply.reference_ms.extend(judge.reference_ms[-len(job.kinds) :])
         health.require_quiet(device)
         _profile(job, launcher, lambda: candidate.time_each_step(draws.extra()), verdict)
     verdict.stage = pb.STAGE_TIMED

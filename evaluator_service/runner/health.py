@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from evaluator_service.runner import compare, kernels
 from evaluator_service.runner.device import Device
 from evaluator_service.runner.faults import DEVICE_ERRORS, Disturbed
+from evaluator_service.runner.pausing import paused
 
 # Longer than the turn that a GPU gives each of two busy processes.
 WATCH_NS = 3_000_000
@@ -44,8 +45,9 @@ def require_quiet(device: Device) -> None:
         return
     if _is_throttled(device):
         raise Disturbed("the GPU has slowed down because of heat or its power supply")
-    if _longest_pause_ns(device) > MAX_PAUSE_NS:
-        raise Disturbed("another process is computing on the GPU")
+    with paused(device.starting_spares):
+        if _longest_pause_ns(device, WATCH_NS) > MAX_PAUSE_NS:
+            raise Disturbed("another process is computing on the GPU")
 
 
 def _is_throttled(device: Device) -> bool:
@@ -66,9 +68,9 @@ def _nvml_handle(uuid: str) -> object:
     return handle
 
 
-def _longest_pause_ns(device: Device) -> int:
+def _longest_pause_ns(device: Device, watch_ns: int) -> int:
     longest = torch.zeros(1, dtype=torch.int64, device=device.torch)
-    kernels.longest_pause[(1,)](longest, WATCH_NS, num_warps=1)
+    kernels.longest_pause[(1,)](longest, watch_ns, num_warps=1)
     return int(longest)
 
 
@@ -78,7 +80,7 @@ def warm_up(device: Device) -> None:
     compare.locate(image, image.exp(), compare.Tolerance.of(0.0), 1.0)
     if device.stopwatch is None:
         return
-    _longest_pause_ns(device)
+    _longest_pause_ns(device, 0)
     _is_throttled(device)
     volume, channels = image.view(4, 16, 4, 16, 16), image[0, :, 0, 0].contiguous()
     device.allow_tf32(True)

@@ -30,6 +30,8 @@ TF32_MARGIN = 1 - 1 / OWN_ERROR_FACTOR
 class Judge:
     def __init__(self, reference: Reference, run_candidate: Callable[[Draw, bool], Run]) -> None:
         self.trials: list[pb.Trial] = []
+        # One for each trial, taken between the candidate's runs.
+        self.reference_ms: list[float] = []
         self._reference = reference
         self._run_candidate = run_candidate
 
@@ -44,7 +46,8 @@ class Judge:
         # The reference is built only now, so nothing of it was there for the candidate to read or change.
         reference = self._reference
         reference.build()
-        expected = reference.outputs(draw, run.inputs or reference.inputs(draw), tf32=True)
+        expected, reference_ms, _ = reference.timed(draw, run.inputs)
+        self.reference_ms.append(reference_ms)
         run.inputs = None
         tolerances = [reference.base_tolerance(want) for want in expected]
         gaps = _differences(run.outputs, expected, tolerances)

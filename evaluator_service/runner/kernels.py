@@ -104,10 +104,10 @@ def add_fingerprint(
 
 
 @triton.jit
-def longest_pause(result: tl.tensor, DURATION_NS: tl.constexpr) -> None:
+def longest_pause(result: tl.tensor, duration_ns: tl.tensor) -> None:
     """Watches the clock. It jumps when the GPU gives another process a turn."""
     last = tl.extra.cuda.globaltimer()
-    end = last + DURATION_NS
+    end = last + duration_ns
     longest = last - last
     while last < end:
         now = tl.extra.cuda.globaltimer()

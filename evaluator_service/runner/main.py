@@ -60,6 +60,7 @@ def serve(channel: Channel) -> None:
 
 def _work(job: RunnerJob, device: Device) -> RunnerReply:
     reply = RunnerReply()
+    device.starting_spares = job.starting_spares
     try:
         match job.WhichOneof("job"):
             case "baseline":
@@ -67,7 +68,7 @@ def _work(job: RunnerJob, device: Device) -> RunnerReply:
             case "audit":
                 reply.audit.CopyFrom(task_runs.audit(job.audit, device))
             case "judge":
-                evaluation.evaluate(job.judge, device, reply.verdict)
+                evaluation.evaluate(job.judge, device, reply)
             case "release":
                 torch.cuda.empty_cache()
                 return reply

@@ -91,11 +91,11 @@ class Reference:
             self.module.steady.run()
             return self.module.outputs()
 
-    def timed(self, draw: Draw) -> tuple[list[torch.Tensor], float, float]:
+    def timed(self, draw: Draw, inputs: Inputs | None = None) -> tuple[list[torch.Tensor], float, float]:
         """As the baseline runs: outputs, device milliseconds and wall-clock seconds."""
         start = time.perf_counter()
         steady = self.module.steady
-        with self._armed(draw, self.inputs(draw), tf32=True):
+        with self._armed(draw, inputs or self.inputs(draw), tf32=True):
             device_ms = self._device.time(self, len(steady.steps), steady.run)
             return self.module.outputs(), device_ms, time.perf_counter() - start
 

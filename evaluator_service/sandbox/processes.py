@@ -16,6 +16,8 @@ class Activity:
     # On a core, or waiting for one.
     runnable: bool
     alive: bool
+    stopped: bool = False
+    parent: int | None = None
 
 
 def activity_of(pid: int) -> Activity:
@@ -25,7 +27,13 @@ def activity_of(pid: int) -> Activity:
         return Activity(cpu_s=0.0, runnable=False, alive=False)
     fields = stat.rpartition(b")")[2].split()
     state, ticks = fields[0], sum(map(int, fields[11:15]))
-    return Activity(cpu_s=ticks * _TICK_S, runnable=state == b"R", alive=state not in (b"Z", b"X"))
+    return Activity(
+        cpu_s=ticks * _TICK_S,
+        runnable=state == b"R",
+        alive=state not in (b"Z", b"X"),
+        stopped=state == b"T",
+        parent=int(fields[1]),
+    )
 
 
 def group_of(leader: int) -> list[int]:
@@ -36,6 +44,11 @@ def group_of(leader: int) -> list[int]:
             if pid != leader and os.getpgid(pid) == leader:
                 members.append(pid)
     return members
+
+
+def signal_process(pid: int, number: signal.Signals) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, number)
 
 
 def kill_group(leader: int) -> None:

@@ -467,8 +467,11 @@ class Choice(google.protobuf.message.Message):
     OPTIONS_FIELD_NUMBER: builtins.int
     BEFORE_TUNING_FIELD_NUMBER: builtins.int
     AFTER_TUNING_FIELD_NUMBER: builtins.int
+    RETUNED_CONFIGS_FIELD_NUMBER: builtins.int
     group: builtins.int
     """Launches with one tuner and one key share a group."""
+    retuned_configs: builtins.int
+    """How many configs Triton would benchmark here on every call, because the tuner or its key is new each time."""
     @property
     def options(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___ChoiceOption]: ...
     @property
@@ -484,8 +487,9 @@ class Choice(google.protobuf.message.Message):
         options: collections.abc.Iterable[Global___ChoiceOption] | None = ...,
         before_tuning: collections.abc.Iterable[Global___PlanStep] | None = ...,
         after_tuning: collections.abc.Iterable[Global___PlanStep] | None = ...,
+        retuned_configs: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["after_tuning", b"after_tuning", "before_tuning", b"before_tuning", "group", b"group", "options", b"options"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["after_tuning", b"after_tuning", "before_tuning", b"before_tuning", "group", b"group", "options", b"options", "retuned_configs", b"retuned_configs"]) -> None: ...
 
 Global___Choice: typing_extensions.TypeAlias = Choice
 

@@ -311,6 +311,7 @@ class RunnerJob(google.protobuf.message.Message):
     AUDIT_FIELD_NUMBER: builtins.int
     JUDGE_FIELD_NUMBER: builtins.int
     RELEASE_FIELD_NUMBER: builtins.int
+    STARTING_SPARES_FIELD_NUMBER: builtins.int
     survey: builtins.bool
     """List the visible GPUs."""
     start: builtins.int
@@ -325,6 +326,10 @@ class RunnerJob(google.protobuf.message.Message):
     def audit(self) -> Global___TaskJob: ...
     @property
     def judge(self) -> Global___JudgeJob: ...
+    @property
+    def starting_spares(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The process ids of this GPU's spare runners that are still starting."""
+
     def __init__(
         self,
         *,
@@ -334,9 +339,10 @@ class RunnerJob(google.protobuf.message.Message):
         audit: Global___TaskJob | None = ...,
         judge: Global___JudgeJob | None = ...,
         release: builtins.bool = ...,
+        starting_spares: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["audit", b"audit", "baseline", b"baseline", "job", b"job", "judge", b"judge", "release", b"release", "start", b"start", "survey", b"survey"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["audit", b"audit", "baseline", b"baseline", "job", b"job", "judge", b"judge", "release", b"release", "start", b"start", "survey", b"survey"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["audit", b"audit", "baseline", b"baseline", "job", b"job", "judge", b"judge", "release", b"release", "start", b"start", "starting_spares", b"starting_spares", "survey", b"survey"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["job", b"job"]) -> typing.Literal["survey", "start", "baseline", "audit", "judge", "release"] | None: ...
 
 Global___RunnerJob: typing_extensions.TypeAlias = RunnerJob
@@ -356,6 +362,7 @@ class RunnerReply(google.protobuf.message.Message):
     DISTURBED_FIELD_NUMBER: builtins.int
     LINE_FIELD_NUMBER: builtins.int
     SPENT_FIELD_NUMBER: builtins.int
+    REFERENCE_MS_FIELD_NUMBER: builtins.int
     baseline_ms: builtins.float
     runner_fault: builtins.str
     """The runner or its GPU failed."""
@@ -377,6 +384,10 @@ class RunnerReply(google.protobuf.message.Message):
     def task_fault(self) -> Global___TaskFault:
         """The reference raised or faulted."""
 
+    @property
+    def reference_ms(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """With a timed verdict: the reference's time in each trial."""
+
     def __init__(
         self,
         *,
@@ -389,9 +400,10 @@ class RunnerReply(google.protobuf.message.Message):
         disturbed: builtins.str = ...,
         line: builtins.int = ...,
         spent: builtins.bool = ...,
+        reference_ms: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["audit", b"audit", "baseline_ms", b"baseline_ms", "disturbed", b"disturbed", "result", b"result", "runner_fault", b"runner_fault", "survey", b"survey", "task_fault", b"task_fault", "verdict", b"verdict"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["audit", b"audit", "baseline_ms", b"baseline_ms", "disturbed", b"disturbed", "line", b"line", "result", b"result", "runner_fault", b"runner_fault", "spent", b"spent", "survey", b"survey", "task_fault", b"task_fault", "verdict", b"verdict"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["audit", b"audit", "baseline_ms", b"baseline_ms", "disturbed", b"disturbed", "line", b"line", "reference_ms", b"reference_ms", "result", b"result", "runner_fault", b"runner_fault", "spent", b"spent", "survey", b"survey", "task_fault", b"task_fault", "verdict", b"verdict"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["result", b"result"]) -> typing.Literal["survey", "baseline_ms", "audit", "verdict", "task_fault", "runner_fault", "disturbed"] | None: ...
 
 Global___RunnerReply: typing_extensions.TypeAlias = RunnerReply

@@ -103,7 +103,7 @@ CASES = {
             "again[(1,)](x, y, 256)",
         ),
         "format",
-        "double is tuned again",
+        "This kernel is tuned again",
     ),
 }
 

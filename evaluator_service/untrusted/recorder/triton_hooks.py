@@ -20,6 +20,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction, TensorWrapper
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from evaluator_service.plan.policy import DONE_AGAIN
 from evaluator_service.plan.validate import MAX_PLAN_BYTES
 from evaluator_service.rejection import Rejected
 from evaluator_service.untrusted.recorder.host_tensors import HostTensors
@@ -29,10 +30,6 @@ from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.plan_pb2 import Choice, KernelSource, Launch, LaunchArgument, PlanStep, View
 from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, STAGE_FORMAT, STAGE_RUNTIME
 
-_AGAIN = (
-    "{name} is {verb} again on a later call, which would cost far more than the kernel. Define kernels and "
-    "autotuners once, at module level, and give them the same constexprs and keys on every call."
-)
 _ON_CPU = "A kernel is given a tensor that is on the CPU. Make it with `device=`, as in `device=x.device`."
 _TOO_LARGE = f"Its kernels unroll to over {MAX_PLAN_BYTES >> 20} MiB. Use range, not tl.static_range."
 
@@ -86,6 +83,8 @@ class TritonHooks:
         self._ir_bytes = 0
         self._kernel_indices: dict[Hashable, int] = {}
         self._families: set[Hashable] = set()
+        # Functions that are tuned on every call, beside which finding their compiled form costs little.
+        self._retuned: set[Any] = set()
         self._groups: dict[Hashable, tuple[int, list[Any]]] = {}
         self._latest: dict[Any, tuple[int, Any]] = {}
         self._install(gpu)
@@ -125,8 +124,8 @@ class TritonHooks:
             # A number that changes is at times a multiple of 16. Triton compiles both forms, but only once.
             unhinted = [entry if "constexpr" in entry[0] else entry[0] for entry in specialization]
             family = (function, repr(unhinted), repr(given_options))
-            if self.steady and family not in self._families:
-                raise Rejected(STAGE_FORMAT, _AGAIN.format(name=function.__name__, verb="compiled"))
+            if self.steady and family not in self._families and function.fn not in self._retuned:
+                raise Rejected(STAGE_FORMAT, DONE_AGAIN.format(name=function.__name__, verb="compiled"))
             self._families.add(family)
             packed = function._pack_args(self._backend, kwargs, bound, specialization, given_options)
             self._kernel_indices[key] = self._add_kernel(function, key[:2], *packed)
@@ -229,11 +228,12 @@ class TritonHooks:
         key = (tuner, repr([named[name] for name in tuner.keys if name in named]), *dtypes)
         is_new = key not in self._groups
         if is_new:
-            if self.steady and len(tuner.configs) > 1:
-                raise Rejected(STAGE_FORMAT, _AGAIN.format(name=tuner.base_fn.__name__, verb="tuned"))
             self._groups[key] = len(self._groups), list(tuner.prune_configs(kwargs))
         group, configs = self._groups[key]
-        choice = Choice(group=group)
+        retunes = is_new and self.steady and len(tuner.configs) > 1
+        choice = Choice(group=group, retuned_configs=len(configs) if retunes else 0)
+        if retunes:
+            self._retuned.add(tuner.base_fn)
         for config in list(configs):
             if conflicts := kwargs.keys() & config.all_kwargs().keys():
                 raise ValueError(f"{', '.join(sorted(conflicts))} is given at the launch and by autotune")
@@ -264,7 +264,7 @@ class TritonHooks:
     def _bench(self, fn: Callable[[], object], *args: Any, **kwargs: Any) -> float | list[float]:
         """Nothing can be timed here, so whatever is compared takes equally long."""
         if self.steady:
-            raise Rejected(STAGE_FORMAT, _AGAIN.format(name="A kernel", verb="benchmarked"))
+            raise Rejected(STAGE_FORMAT, DONE_AGAIN.format(name="A kernel", verb="benchmarked"))
         fn()
         return triton.testing._summarize_statistics(
             [1.0], kwargs.get("quantiles"), kwargs.get("return_mode", "mean")

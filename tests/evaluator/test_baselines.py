@@ -1,0 +1,55 @@
+import asyncio
+import types
+
+import pytest
+
+from evaluator_service.baselines import Baselines, is_off
+from evaluator_service.rejection import InfrastructureFault
+from kernel_env.v1.workers_pb2 import RunnerReply
+from tests.evaluator import plans
+
+
+@pytest.mark.parametrize(
+    ("replayed_ms", "native_ms", "off"),
+    [
+        ([3.7, 3.71, 3.69], [12.0, 12.1, 11.9], True),
+        ([1.2, 1.2, 1.2], [1.0, 1.0, 1.0], True),
+        ([1.04, 1.04, 1.04], [1.0, 1.0, 1.0], False),
+        ([1.2, 1.0], [1.0, 1.0], False),
+        ([4.4, 5.6, 4.9], [3.4, 3.3, 3.9], False),
+        ([0.011], [0.0095], False),
+    ],
+)
+def test_a_baseline_is_off_only_by_a_gap_that_repeats(replayed_ms, native_ms, off):
+    assert is_off(replayed_ms, native_ms) == off
+
+
+def confirmed(baselines_ms, trials_ms):
+    """The time that a speedup is against, and how many of the scripted baselines were not needed."""
+    left = list(baselines_ms)
+
+    async def ask(job):
+        return RunnerReply(baseline_ms=left.pop(0))
+
+    runner = types.SimpleNamespace(gpu=types.SimpleNamespace(id="scripted"), ask=ask)
+    task = types.SimpleNamespace(key=b"", plan=plans.task())
+    return asyncio.run(Baselines(None, None, None, None).confirmed_ms(task, runner, trials_ms)), len(left)
+
+
+@pytest.mark.parametrize(
+    ("baselines_ms", "trials_ms", "expected"),
+    [
+        pytest.param([1.0, 9], [4.0, 1.0, 1.02, 1.0, 1.0], (1.0, 1), id="steady"),
+        pytest.param([1.3, 9], [4.0, 1.0, 1.02, 1.0, 1.0], (1.02, 1), id="a disturbed baseline"),
+        pytest.param([1.0, 2.0], [2.0, 2.0, 2.1, 2.0, 2.0], (2.0, 0), id="a GPU that has slowed down"),
+        pytest.param([1.0, 1.0], [1.1, 1.1, 1.1, 1.1, 1.1], (1.0, 0), id="a candidate can't lengthen it"),
+        pytest.param([0.005, 9], [0.007] * 5, (0.005, 1), id="the timer's noise"),
+    ],
+)
+def test_a_baseline_is_checked_against_the_runs_in_a_verdict(baselines_ms, trials_ms, expected):
+    assert confirmed(baselines_ms, trials_ms) == expected
+
+
+def test_a_slowdown_that_lasts_only_for_the_verdict_is_no_reward():
+    with pytest.raises(InfrastructureFault, match="took 2 ms, and then 1 ms"):
+        confirmed([1.0, 1.0], [2.0] * 5)
