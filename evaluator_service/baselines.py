@@ -31,9 +31,9 @@ MAX_NATIVE_GAP = 0.03
 FLAWED_NATIVE_GAP = 0.05
 NATIVE_ATTEMPTS = 3
 TIMER_NOISE_MS = 0.002
-# If every run of the reference in a verdict is this much over the baseline, that is measured again.
-STALE_GAP = 0.05
-# And if they are still this much over, the candidate was timed on a slower GPU than the baseline.
+# A baseline this far from all runs of the reference in a verdict is measured again. Clocks wander by 6%.
+STALE_GAP = 0.07
+# If those runs are then still this much longer, the GPU was slow just while the candidate ran.
 UNSTEADY_GAP = 0.12
 
 
@@ -82,10 +82,12 @@ class Baselines:
     async def confirmed_ms(self, task: RecordedTask, runner: Runner, trials_ms: Sequence[float]) -> float:
         """The eager baseline, checked against the reference's times between a candidate's runs.
 
-        A candidate could slow those runs down, so they can only shorten the baseline.
+        A candidate could slow those runs down, so they never lengthen it.
         """
+        # The first also allocates memory and loads libraries.
+        trials_ms = trials_ms[1:]
         baseline_ms = (await self.eager(task, runner)).reference_ms
-        if _is_beyond(trials_ms, [baseline_ms], STALE_GAP):
+        if _lie_apart(trials_ms, [baseline_ms], STALE_GAP):
             baseline_ms = (await self.eager(task, runner, fresh=True)).reference_ms
         if _is_beyond(trials_ms, [baseline_ms], UNSTEADY_GAP):
             metrics.RETAKES.labels(runner.gpu.id).inc()
@@ -93,8 +95,7 @@ class Baselines:
                 f"{runner.gpu.id} can't time now: the reference took {min(trials_ms):.3g} ms, "
                 f"and then {baseline_ms:.3g} ms"
             )
-        # The first run also allocates memory and loads libraries.
-        return min(baseline_ms, max(trials_ms[1:]))
+        return max(trials_ms) if _is_beyond([baseline_ms], trials_ms, STALE_GAP) else baseline_ms
 
     def check_compilable(self, task: RecordedTask) -> None:
         if self._pool.on_gpu and not self._trusts(task.task):
@@ -162,7 +163,7 @@ def is_off(replayed_ms: list[float], native_ms: list[float]) -> bool:
     return repeat and _lie_apart(replayed_ms, native_ms, FLAWED_NATIVE_GAP)
 
 
-def _lie_apart(some_ms: list[float], other_ms: list[float], gap: float) -> bool:
+def _lie_apart(some_ms: Sequence[float], other_ms: Sequence[float], gap: float) -> bool:
     return _is_beyond(some_ms, other_ms, gap) or _is_beyond(other_ms, some_ms, gap)
 
 

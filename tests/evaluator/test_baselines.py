@@ -39,8 +39,9 @@ def confirmed(baselines_ms, trials_ms):
 @pytest.mark.parametrize(
     ("baselines_ms", "trials_ms", "expected"),
     [
-        pytest.param([1.0, 9], [4.0, 1.0, 1.02, 1.0, 1.0], (1.0, 1), id="steady"),
-        pytest.param([1.3, 9], [4.0, 1.0, 1.02, 1.0, 1.0], (1.02, 1), id="a disturbed baseline"),
+        pytest.param([1.0, 9], [4.0, 0.95, 0.96, 0.95, 0.95], (1.0, 1), id="steady"),
+        pytest.param([1.3, 1.01], [4.0, 1.0, 1.02, 1.0, 1.0], (1.01, 0), id="a disturbed baseline"),
+        pytest.param([1.3, 1.3], [4.0, 1.0, 1.02, 1.0, 1.0], (1.02, 0), id="disturbed twice"),
         pytest.param([1.0, 2.0], [2.0, 2.0, 2.1, 2.0, 2.0], (2.0, 0), id="a GPU that has slowed down"),
         pytest.param([1.0, 1.0], [1.1, 1.1, 1.1, 1.1, 1.1], (1.0, 0), id="a candidate can't lengthen it"),
         pytest.param([0.005, 9], [0.007] * 5, (0.005, 1), id="the timer's noise"),
