@@ -303,6 +303,7 @@ class Verdict(google.protobuf.message.Message):
     speedup: builtins.float
     """The requested baseline's time over `candidate_ms`. Set at STAGE_TIMED."""
     candidate_ms: builtins.float
+    """Under POLICY_ANY it includes a fixed charge for autotuning that every call repeats."""
     reference_ms: builtins.float
     """Eager PyTorch's time."""
     compiled_reference_ms: builtins.float
