@@ -2,7 +2,7 @@
 
     python -m benchmarks.learning --out DIR [--budget-s 300] [--mock]
 
-Builds a model of about 100,000 weights from scratch, warm-starts it on a mix of right, wrong and slow
+Builds a model of 118,720 weights from scratch, warm-starts it on a mix of right, wrong and slow
 kernels for four starter tasks, evaluates it on several seeds, trains it, and evaluates it again on the same
 tasks. Its tokenizer packs each whole prompt, and each stretch of boilerplate, into one token. So the model
 learns which formula and block size to choose for a task, in one turn; it neither reads PyTorch nor writes
