@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from grpc import StatusCode
 
@@ -31,18 +31,22 @@ MAX_NATIVE_GAP = 0.03
 FLAWED_NATIVE_GAP = 0.05
 NATIVE_ATTEMPTS = 3
 TIMER_NOISE_MS = 0.002
+# If a kind of input slows the reference by more, its time on the task's own inputs won't do.
+KIND_GAP = 0.015
 # A baseline this far from all runs of the reference in a verdict is measured again. Clocks wander by 6%.
 STALE_GAP = 0.07
 # If those runs are then still this much longer, the GPU was slow just while the candidate ran.
 UNSTEADY_GAP = 0.12
 
 
-@dataclass(frozen=True)
+@dataclass
 class Baseline:
     reference_ms: float
     # One for each trial, without those that the reference can't take.
     kinds: Kinds
-    measured_at: float
+    # Whether the reference is known to take them all, and to be no slower on any.
+    covers_all_kinds: bool
+    measured_at: float = field(default_factory=time.monotonic)
 
 
 async def ask_undisturbed(runner: Runner, job: RunnerJob) -> RunnerReply:
@@ -66,15 +70,23 @@ class Baselines:
         self._eager: OrderedDict[tuple[bytes, str], Baseline] = OrderedDict()
         self._auditing: SharedWork[TaskAudit] = SharedWork()
 
-    async def eager(self, task: RecordedTask, runner: Runner, fresh: bool = False) -> Baseline:
-        """As measured lately on this very GPU."""
-        key = task.key, runner.gpu.id
-        baseline = self._eager.pop(key, None)
-        if fresh or baseline is None or time.monotonic() - baseline.measured_at > REFRESH_AFTER_S:
-            kinds = baseline.kinds if baseline else traits.input_kinds(task.plan)
-            reply, kinds = await _run_alone(task, kinds, runner, lambda job: RunnerJob(baseline=job))
-            baseline = Baseline(reply.baseline_ms, kinds, time.monotonic())
-        self._eager[key] = baseline
+    async def eager(self, task: RecordedTask, runner: Runner) -> Baseline:
+        """As measured lately on this very GPU, and at first only on the task's own inputs."""
+        known = self._eager.get((task.key, runner.gpu.id))
+        if known and time.monotonic() - known.measured_at < REFRESH_AFTER_S:
+            return known
+        reply, _ = await _run_alone(task, [], runner, lambda job: RunnerJob(baseline=job))
+        kinds = known.kinds if known else traits.input_kinds(task.plan)
+        return self._keep(task, runner, Baseline(reply.baseline_ms, kinds, covers_all_kinds=False))
+
+    async def on_all_kinds(self, task: RecordedTask, runner: Runner, kinds: Kinds) -> Baseline:
+        """Measures it again, on each of the kinds of input that the reference can take."""
+        reply, kinds = await _run_alone(task, kinds, runner, lambda job: RunnerJob(baseline=job))
+        return self._keep(task, runner, Baseline(reply.baseline_ms, kinds, covers_all_kinds=True))
+
+    def _keep(self, task: RecordedTask, runner: Runner, baseline: Baseline) -> Baseline:
+        self._eager[key := (task.key, runner.gpu.id)] = baseline
+        self._eager.move_to_end(key)
         if len(self._eager) > MAX_BASELINES:
             self._eager.popitem(last=False)
         return baseline
@@ -86,9 +98,13 @@ class Baselines:
         """
         # The first also allocates memory and loads libraries.
         trials_ms = trials_ms[1:]
-        baseline_ms = (await self.eager(task, runner)).reference_ms
-        if _lie_apart(trials_ms, [baseline_ms], STALE_GAP):
-            baseline_ms = (await self.eager(task, runner, fresh=True)).reference_ms
+        baseline = await self.eager(task, runner)
+        known_ms = [baseline.reference_ms]
+        has_slower_kind = not baseline.covers_all_kinds and _is_beyond([max(trials_ms)], known_ms, KIND_GAP)
+        if has_slower_kind or _lie_apart(trials_ms, known_ms, STALE_GAP):
+            baseline = await self.on_all_kinds(task, runner, baseline.kinds)
+        baseline.covers_all_kinds = True
+        baseline_ms = baseline.reference_ms
         if _is_beyond(trials_ms, [baseline_ms], UNSTEADY_GAP):
             metrics.RETAKES.labels(runner.gpu.id).inc()
             raise InfrastructureFault(

@@ -18,6 +18,8 @@ from kernel_env.verdicts import SUSPICIOUS_SPEEDUP
 # What Triton's autotuner keeps the GPU busy for, whatever the kernel: 25 ms of warm-up and 100 ms of runs.
 TUNING_MS_PER_CONFIG = 125.0
 _PASSED = (pb.STAGE_CHECKED, pb.STAGE_TIMED)
+# The reference has run on every input that the candidate got.
+_COMPARED = (*_PASSED, pb.STAGE_CORRECTNESS)
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,10 @@ class Judging:
     async def run(self) -> str:
         """The message for a correct candidate."""
         entry, verdict = self._entry, self._verdict
-        baseline = await self._baselines.eager(entry.task, self._runner)
         verdict.gpu_id = self._runner.gpu.id
         furthest: tuple[RunnerReply, Binding] | None = None
         for binding in entry.bindings:
-            reply = await self._with_usable_inputs(binding, baseline.kinds, baseline.reference_ms)
+            reply = await self._with_usable_inputs(binding)
             if furthest is None or _progress(reply.verdict) > _progress(furthest[0].verdict):
                 furthest = reply, binding
             # With the wrong weights, even the first trial fails.
@@ -79,38 +80,51 @@ class Judging:
             note += feedback.TUNING_HINT
         raise Rejected(verdict.stage, reply.verdict.feedback + note, reply.line)
 
-    async def _with_usable_inputs(
-        self, binding: Binding, kinds: traits.Kinds, reference_ms: float
-    ) -> RunnerReply:
-        entry, crashes = self._entry, 0
+    async def _with_usable_inputs(self, binding: Binding) -> RunnerReply:
+        task, crashes = self._entry.task, 0
+        baseline = await self._baselines.eager(task, self._runner)
+        kinds = baseline.kinds
         while True:
-            job = JudgeJob(
-                task=entry.task.plan,
-                candidate=entry.plan,
-                kernels=entry.kernels,
-                substitutions=binding.substitutions,
-                seed=entry.seed,
-                kinds=kinds,
-                reference_ms=reference_ms,
-            )
-            if not self._on_gpu:
-                job.runs.CopyFrom(await self._recorders.interpret(entry.source, job))
-            try:
-                reply = await ask_undisturbed(self._runner, RunnerJob(judge=job))
-            except RunnerDied:
-                reply = RunnerReply(spent=True)
+            reply = await self._attempt(binding, kinds, baseline.reference_ms)
+            if reply.verdict.stage not in _COMPARED and not baseline.covers_all_kinds:
+                # A fault or hang is not the candidate's if the reference can't take those inputs either.
+                baseline = await self._baselines.on_all_kinds(task, self._runner, kinds)
+                if baseline.kinds != kinds:
+                    kinds = baseline.kinds
+                    continue
             if reply.HasField("verdict"):
                 return reply
             if reply.spent:
                 crashes += 1
                 if crashes == 2:
                     # Twice, once on a new runner. If the task alone is fine, that leaves the candidate.
-                    await self._baselines.eager(entry.task, self._runner, fresh=True)
+                    await self._baselines.on_all_kinds(task, self._runner, baseline.kinds)
                     raise Rejected(pb.STAGE_RUNTIME, "It crashed the runner. Check for out-of-bounds writes.")
             elif reply.task_fault.kind == pb.INPUT_KIND_TASK:
-                raise broken_task(entry.task.task, reply.task_fault.message)
+                raise broken_task(task.task, reply.task_fault.message)
             else:
                 kinds = traits.without(kinds, reply.task_fault.kind)
+
+    async def _attempt(self, binding: Binding, kinds: traits.Kinds, reference_ms: float) -> RunnerReply:
+        entry = self._entry
+        job = JudgeJob(
+            task=entry.task.plan,
+            candidate=entry.plan,
+            kernels=entry.kernels,
+            substitutions=binding.substitutions,
+            seed=entry.seed,
+            kinds=kinds,
+            reference_ms=reference_ms,
+        )
+        try:
+            if not self._on_gpu:
+                job.runs.CopyFrom(await self._recorders.interpret(entry.source, job))
+            return await ask_undisturbed(self._runner, RunnerJob(judge=job))
+        except Rejected as rejection:
+            verdict = pb.Verdict(stage=rejection.stage, feedback=rejection.message)
+            return RunnerReply(verdict=verdict, line=rejection.line)
+        except RunnerDied:
+            return RunnerReply(spent=True)
 
     async def _score(self, reference_ms: float) -> str:
         entry, verdict = self._entry, self._verdict

@@ -47,11 +47,11 @@ def evaluate(job: JudgeJob, device: Device, reply: RunnerReply) -> None:
             if traits.tuning_feeds_on_itself(job.candidate, job.kernels):
                 # A user's first call has the tuning in it, and must be right too.
                 judge.check(draw, candidate.rehearse(draw, checked=True))
-                judge.trials.clear()
+                judge.start_over()
             else:
                 candidate.rehearse(draw, checked=False)
             verdict.candidate_ms = slowest_kind_ms(job.kinds, draws, judge.run)
-        reply.reference_ms.extend(judge.reference_ms[-len(job.kinds) :])
+        reply.reference_ms.extend(judge.reference_ms)
         health.require_quiet(device)
         _profile(job, launcher, lambda: candidate.time_each_step(draws.extra()), verdict)
     verdict.stage = pb.STAGE_TIMED

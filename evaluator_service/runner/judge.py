@@ -35,6 +35,10 @@ class Judge:
         self._reference = reference
         self._run_candidate = run_candidate
 
+    def start_over(self) -> None:
+        self.trials.clear()
+        self.reference_ms.clear()
+
     def run(self, draw: Draw, checked: bool) -> tuple[float, float]:
         """Device milliseconds and wall-clock seconds of the candidate. Raises `Rejected` if it is wrong."""
         run = self._run_candidate(draw, checked)
@@ -51,6 +55,7 @@ class Judge:
         run.inputs = None
         tolerances = [reference.base_tolerance(want) for want in expected]
         gaps = _differences(run.outputs, expected, tolerances)
+        reference.refuse_overflow(draw, gaps)
         margin = TF32_MARGIN if reference.uses_tf32 else 1.0
         if not all(tolerance.admits(gap, margin) for tolerance, gap in zip(tolerances, gaps, strict=True)):
             expected, widened = reference.calibrate(draw, expected)

@@ -3,13 +3,13 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 
 from evaluator_service.plan import traits
 from evaluator_service.plan.weights import slots_of
-from evaluator_service.runner.compare import Tolerance, is_inexact
+from evaluator_service.runner.compare import Difference, Tolerance, is_inexact
 from evaluator_service.runner.device import Device
 from evaluator_service.runner.faults import DEVICE_ERRORS, TaskFailed, first_line
 from evaluator_service.runner.inputs import InputMaker
@@ -44,6 +44,7 @@ class Reference:
         self._device = device
         self._weights_seed = weights_seed
         self._input_maker = InputMaker(task, device)
+        self._own_outputs_are_finite = False
         self._randomised_after: dict[int, list[int]] = defaultdict(list)
         for slot in slots_of(task):
             if randomise and slot.needs_randomising:
@@ -98,6 +99,14 @@ class Reference:
         with self._armed(draw, inputs or self.inputs(draw), tf32=True):
             device_ms = self._device.time(self, len(steady.steps), steady.run)
             return self.module.outputs(), device_ms, time.perf_counter() - start
+
+    def refuse_overflow(self, draw: Draw, gaps: Iterable[Difference]) -> None:
+        """Other kinds of input must leave the outputs finite, if the task's own, which come first, do."""
+        finite = all(gap.expected_is_finite for gap in gaps)
+        if draw.kind == INPUT_KIND_TASK:
+            self._own_outputs_are_finite = finite
+        elif self._own_outputs_are_finite and not finite:
+            raise TaskFailed("the reference gives NaN or infinity", draw.kind)
 
     def base_tolerance(self, output: torch.Tensor) -> Tolerance:
         if not is_inexact(output):

@@ -1,7 +1,7 @@
 """A runner's jobs on a task alone: its baseline time, and its audit."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -11,11 +11,9 @@ from evaluator_service.plan.weights import slots_of
 from evaluator_service.runner import health
 from evaluator_service.runner.compare import difference
 from evaluator_service.runner.device import Device, peak_bandwidth
-from evaluator_service.runner.faults import TaskFailed
 from evaluator_service.runner.reference import MAX_TOLERANCE, Reference
-from evaluator_service.runner.trials import Draw, Draws, slowest_kind_ms, typical_ms
+from evaluator_service.runner.trials import Draw, Draws, Kind, slowest_kind_ms, typical_ms
 from kernel_env.v1 import task_pb2 as pb
-from kernel_env.v1.verdict_pb2 import INPUT_KIND_TASK
 from kernel_env.v1.workers_pb2 import TaskJob
 
 # About five times what an empty kernel reads.
@@ -26,6 +24,8 @@ MAX_RELAID_SHARE = 0.05
 NOISE_TOLERANCE = 2.0
 # The same for every evaluator, so that they agree on which tasks a seed can pick.
 AUDIT_SEED = 0
+# Wall-clock time for repeats on the task's own inputs.
+QUICK_BUDGET_S = 0.006
 
 
 def baseline_ms(job: TaskJob, device: Device) -> float:
@@ -33,22 +33,27 @@ def baseline_ms(job: TaskJob, device: Device) -> float:
     draws = Draws(secrets.randbits(62))
     reference = Reference(job.task, device, draws.weights_seed)
     reference.build()
-    own_inputs_are_finite = _is_finite(reference.timed(draws.extra())[0])
-
-    def run(draw: Draw, checked: bool) -> tuple[float, float]:
-        outputs, device_ms, wall_s = reference.timed(draw)
-        if checked and draw.kind != INPUT_KIND_TASK and own_inputs_are_finite and not _is_finite(outputs):
-            raise TaskFailed("the reference gives NaN or infinity", draw.kind)
-        # Nothing is timed on the CPU, so one run of each kind is enough.
-        return device_ms, wall_s if device.is_gpu else 1.0
-
-    device_ms = slowest_kind_ms(job.kinds, draws, run)
+    if job.kinds:
+        device_ms = _on_each_kind_ms(job.kinds, reference, draws, device)
+    else:
+        draw = draws.extra()
+        # The reference is trusted not to remember them.
+        inputs = None if reference.module.writes_inputs else reference.inputs(draw)
+        device_ms = typical_ms(lambda: reference.timed(draw, inputs)[1], least=2, budget_s=QUICK_BUDGET_S)
     health.require_quiet(device)
     return device_ms
 
 
-def _is_finite(outputs: list[torch.Tensor]) -> bool:
-    return all(difference(output, output).expected_is_finite for output in outputs)
+def _on_each_kind_ms(kinds: Sequence[Kind], reference: Reference, draws: Draws, device: Device) -> float:
+    def run(draw: Draw, checked: bool) -> tuple[float, float]:
+        outputs, device_ms, wall_s = reference.timed(draw)
+        if checked:
+            reference.refuse_overflow(draw, map(difference, outputs, outputs))
+        # Nothing is timed on the CPU, so one run of each kind is enough.
+        return device_ms, wall_s if device.is_gpu else 1.0
+
+    run(draws.extra(), checked=False)
+    return slowest_kind_ms(kinds, draws, run)
 
 
 def audit(job: TaskJob, device: Device) -> pb.TaskAudit:

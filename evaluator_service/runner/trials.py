@@ -44,8 +44,8 @@ class Draws:
         return Draw(kind, self.random.getrandbits(62))
 
 
-def _repeats(one_run_s: float, kinds: int) -> int:
-    return min(MAX_REPEATS, 1 + int(REPEAT_BUDGET_S / (kinds * one_run_s)))
+def _repeats(one_run_s: float, budget_s: float) -> int:
+    return min(MAX_REPEATS, 1 + int(budget_s / one_run_s))
 
 
 def slowest_kind_ms(
@@ -64,7 +64,7 @@ def slowest_kind_ms(
         device_ms, wall_s = run(draws.of_trial(index, kind), True)
         checked_ms.append(device_ms)
         times[-1].append(device_ms)
-        repeats = max(repeats, _repeats(wall_s, len(kinds)))
+        repeats = max(repeats, _repeats(wall_s, REPEAT_BUDGET_S / len(kinds)))
         times[-1] += [run(draws.extra(kind), False)[0] for _ in range(repeats - len(times[-1]))]
 
     typical = [statistics.median_low(samples) for samples in times]
@@ -76,10 +76,10 @@ def slowest_kind_ms(
     return max(*typical, UNCHECKED_RATIO * statistics.median_low(checked_ms) - UNCHECKED_MS)
 
 
-def typical_ms(run: Callable[[], float]) -> float:
+def typical_ms(run: Callable[[], float], least: int = 3, budget_s: float = REPEAT_BUDGET_S) -> float:
     """The median of a few runs, after one to warm up."""
     run()
     start = time.perf_counter()
     samples = [run()]
-    count = max(3, _repeats(time.perf_counter() - start, 1))
+    count = max(least, _repeats(time.perf_counter() - start, budget_s))
     return statistics.median_low(samples + [run() for _ in range(count - 1)])

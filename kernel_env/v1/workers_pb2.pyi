@@ -287,7 +287,9 @@ class TaskJob(google.protobuf.message.Message):
     @property
     def task(self) -> kernel_env.v1.plan_pb2.Plan: ...
     @property
-    def kinds(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[kernel_env.v1.verdict_pb2.InputKind.ValueType]: ...
+    def kinds(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[kernel_env.v1.verdict_pb2.InputKind.ValueType]:
+        """With none, a baseline is of the task's own inputs alone."""
+
     def __init__(
         self,
         *,
