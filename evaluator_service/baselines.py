@@ -31,7 +31,7 @@ MAX_NATIVE_GAP = 0.03
 FLAWED_NATIVE_GAP = 0.05
 NATIVE_ATTEMPTS = 3
 TIMER_NOISE_MS = 0.002
-# If a kind of input slows the reference by more, its time on the task's own inputs won't do.
+# A time on the task's own inputs stands for all kinds if a verdict's slowest kind is this close to it.
 KIND_GAP = 0.015
 # A baseline this far from all runs of the reference in a verdict is measured again. Clocks wander by 6%.
 STALE_GAP = 0.07
@@ -100,8 +100,8 @@ class Baselines:
         trials_ms = trials_ms[1:]
         baseline = await self.eager(task, runner)
         known_ms = [baseline.reference_ms]
-        has_slower_kind = not baseline.covers_all_kinds and _is_beyond([max(trials_ms)], known_ms, KIND_GAP)
-        if has_slower_kind or _lie_apart(trials_ms, known_ms, STALE_GAP):
+        is_refuted = not baseline.covers_all_kinds and _lie_apart([max(trials_ms)], known_ms, KIND_GAP)
+        if is_refuted or _lie_apart(trials_ms, known_ms, STALE_GAP):
             baseline = await self.on_all_kinds(task, runner, baseline.kinds)
         baseline.covers_all_kinds = True
         baseline_ms = baseline.reference_ms

@@ -68,7 +68,7 @@ class Judging:
             return await self._score(reference_ms)
         if verdict.stage == pb.STAGE_CHECKED:
             return feedback.for_checked(verdict)
-        mismatch = verdict.stage == pb.STAGE_CORRECTNESS
+        mismatch = verdict.stage == pb.STAGE_CORRECTNESS and bool(verdict.trials)
         if (
             mismatch
             and not self._on_gpu

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import secrets
+import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import TypeVar
@@ -37,12 +38,15 @@ WORKER_MEMORY_BYTES = 4 << 30
 INTERPRETER_TASK_BYTES = 32 << 20
 INTERPRETER_CANDIDATE_BYTES = 1 << 30
 ATTEMPTS = 2
+THREAD_TURN_S = 5e-4
 
 log = structlog.get_logger()
 
 
 @contextlib.asynccontextmanager
 async def open_evaluator(options: EvaluatorOptions) -> AsyncIterator["Pipeline"]:
+    # While a thread checks a plan, the event loop waits this long at each wake, and so does the GPU.
+    sys.setswitchinterval(THREAD_TURN_S)
     weak, spares = options.allow_weak_sandbox, min(options.workers, 4)
     recorder = ForkServer(
         "evaluator_service.untrusted.recorder.main",

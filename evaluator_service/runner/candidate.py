@@ -26,6 +26,8 @@ LIMIT_OVER_REFERENCE = 50
 # Not the candidate's time: queueing a step, and a library's start on an operator that it has not seen.
 HOST_STEP_S = 1e-3
 LIBRARY_START_S = 20.0
+# Timing a step apart adds a few microseconds, which is lost in a step this long.
+LONG_STEP_MS = 1.0
 
 
 @dataclass
@@ -51,6 +53,8 @@ class Candidate:
         self._fingerprinter = Fingerprinter()
         # Whether the device is known to be at the module's current step.
         self._in_step = False
+        self._last_ms = 0.0
+        self._step_ms: list[float] = []
 
     def build(self) -> None:
         weights = self._reference.weights()
@@ -78,10 +82,21 @@ class Candidate:
 
     def run(self, draw: Draw, checked: bool) -> Run:
         def timed() -> float:
+            steady = self.module.steady
+            if not self._step_ms and self._last_ms > LONG_STEP_MS * len(steady.steps):
+                return sum(self._time_each_step())
             with self._blamed():
-                return self._device.time(self, len(self.module.steady.steps), self.module.steady.run)
+                self._last_ms = self._device.time(self, len(steady.steps), steady.run)
+            return self._last_ms
 
         return self._call(draw, checked, timed)
+
+    def step_times(self, draw: Draw) -> list[float]:
+        """From one of the timed runs if the steps are long, and else from a run of its own."""
+        if not self._step_ms:
+            self._arm(draw, self._reference.inputs(draw))
+            self._time_each_step()
+        return self._step_ms
 
     def _step_through(self, to_the_end: bool) -> float:
         steps = self.module.steady.steps
@@ -119,11 +134,11 @@ class Candidate:
         module.forget_call()
         return run
 
-    def time_each_step(self, draw: Draw) -> list[float]:
+    def _time_each_step(self) -> list[float]:
         steady = self.module.steady
-        self._arm(draw, self._reference.inputs(draw))
         with self._blamed():
-            return self._device.time_each_step(self, len(steady.steps), steady.run)
+            self._step_ms = self._device.time_each_step(self, len(steady.steps), steady.run)
+        return self._step_ms
 
     def _arm(self, draw: Draw, inputs: Inputs) -> None:
         with self._blamed(LIBRARY_START_S):

@@ -53,6 +53,15 @@ class Device:
         with self._at_full_speed(self.stopwatch):
             return self.stopwatch.time_each_step(owner, steps, run)
 
+    def clock_ratio(self) -> float:
+        """The clock over its rating, just before the last timed run."""
+        return self.stopwatch.gauge.clock_ratio if self.stopwatch else 1.0
+
+    def wait_for_rated_clock(self) -> bool:
+        assert self.stopwatch is not None
+        with paused(self.starting_spares):
+            return self.stopwatch.gauge.wait_for_rated_clock()
+
     @contextlib.contextmanager
     def _at_full_speed(self, stopwatch: Stopwatch) -> Iterator[None]:
         start = time.monotonic()

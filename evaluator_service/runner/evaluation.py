@@ -50,10 +50,10 @@ def evaluate(job: JudgeJob, device: Device, reply: RunnerReply) -> None:
                 judge.start_over()
             else:
                 candidate.rehearse(draw, checked=False)
-            verdict.candidate_ms = slowest_kind_ms(job.kinds, draws, judge.run)
+            verdict.candidate_ms = slowest_kind_ms(job.kinds, draws, judge.run, device)
         reply.reference_ms.extend(judge.reference_ms)
         health.require_quiet(device)
-        _profile(job, launcher, lambda: candidate.time_each_step(draws.extra()), verdict)
+        _profile(job, launcher, lambda: candidate.step_times(draws.extra()), verdict)
     verdict.stage = pb.STAGE_TIMED
 
 
@@ -96,12 +96,12 @@ def _interpreted(job: JudgeJob, draw: Draw) -> Run:
 
 
 def _profile(
-    job: JudgeJob, launcher: GpuLauncher, time_each_step: Callable[[], list[float]], verdict: pb.Verdict
+    job: JudgeJob, launcher: GpuLauncher, step_times: Callable[[], list[float]], verdict: pb.Verdict
 ) -> None:
     """Splits the verdict's time over kernels and operators. Timing steps apart adds gaps, so it is scaled."""
     steps = job.candidate.steady.steps
     working = [position for position, step in enumerate(steps) if not step.HasField("allocate")]
-    times = time_each_step() if len(working) > 1 else [1.0] * len(steps)
+    times = step_times() if len(working) > 1 else [1.0] * len(steps)
     scale = verdict.candidate_ms / max(sum(times[position] for position in working), 1e-9)
     entries: dict[tuple[str, str], pb.StepProfile] = {}
     for position in working:

@@ -114,7 +114,11 @@ class Reference:
         # In a narrow type, two right answers differ by a rounding or two, and by more after a matmul.
         rounding = torch.finfo(output.dtype).eps
         products = min(8 * rounding, MAX_NARROW_TOLERANCE) if self.has_matmul else 0
-        return Tolerance.of(max(self._float_tolerance, 2 * rounding, products))
+        tolerance = Tolerance.of(max(self._float_tolerance, 2 * rounding, products))
+        if self.has_matmul and output.dtype == torch.float16:
+            # Attention scores kept in float16 put a few of many million elements this far off.
+            return Tolerance(tolerance.error, max(tolerance.worst, Tolerance.of(MAX_NARROW_TOLERANCE).worst))
+        return tolerance
 
     def calibrate(self, draw: Draw, quick: list[torch.Tensor]) -> tuple[list[torch.Tensor], list[Tolerance]]:
         """From the outputs with TF32 on: those with it off, and tolerances that cover honest rounding."""

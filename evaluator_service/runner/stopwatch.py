@@ -27,10 +27,9 @@ class Stopwatch:
     def __init__(self, device: torch.device) -> None:
         properties = torch.cuda.get_device_properties(device)
         cache_bytes = properties.L2_cache_size
-        self._rated_cycles_ms = GAUGE_CYCLES / properties.clock_rate + EMPTY_KERNEL_MS
         self._block = torch.empty(max(2 * cache_bytes, GAUGE_BYTES) // 4, dtype=torch.int32, device=device)
         self._flush = self._block[: max(2 * cache_bytes, 1 << 20) // 8 * 2].view(torch.int64)
-        self.gauge = SpeedGauge(self._read_speed)
+        self.gauge = SpeedGauge(self._read_speed, GAUGE_CYCLES / properties.clock_rate + EMPTY_KERNEL_MS)
         self._queueing_s: weakref.WeakKeyDictionary[object, list[float]] = weakref.WeakKeyDictionary()
 
     def time(self, owner: object, steps: int, run: Callable[[Tick], None]) -> float:
@@ -51,8 +50,7 @@ class Stopwatch:
         torch.cuda._sleep(GAUGE_CYCLES)
         end.record()
         end.synchronize()
-        # A clock also runs above its rating for moments, and waiting won't bring those back.
-        return Reading(start.elapsed_time(middle), max(middle.elapsed_time(end), self._rated_cycles_ms))
+        return Reading(start.elapsed_time(middle), middle.elapsed_time(end))
 
     def _laps(self, owner: object, steps: int, run: Callable[[Tick], None], every_step: bool) -> list[float]:
         queueing_s = self._queueing_s.setdefault(owner, [])

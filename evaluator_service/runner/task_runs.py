@@ -34,14 +34,11 @@ def baseline_ms(job: TaskJob, device: Device) -> float:
     reference = Reference(job.task, device, draws.weights_seed)
     reference.build()
     if job.kinds:
-        device_ms = _on_each_kind_ms(job.kinds, reference, draws, device)
-    else:
-        draw = draws.extra()
-        # The reference is trusted not to remember them.
-        inputs = None if reference.module.writes_inputs else reference.inputs(draw)
-        device_ms = typical_ms(lambda: reference.timed(draw, inputs)[1], least=2, budget_s=QUICK_BUDGET_S)
-    health.require_quiet(device)
-    return device_ms
+        return _on_each_kind_ms(job.kinds, reference, draws, device)
+    # Few runs will do, since no speedup rests on them until a verdict's own runs agree.
+    draw = draws.extra()
+    inputs = None if reference.module.writes_inputs else reference.inputs(draw)
+    return typical_ms(lambda: reference.timed(draw, inputs)[1], least=1, budget_s=QUICK_BUDGET_S)
 
 
 def _on_each_kind_ms(kinds: Sequence[Kind], reference: Reference, draws: Draws, device: Device) -> float:
@@ -53,7 +50,9 @@ def _on_each_kind_ms(kinds: Sequence[Kind], reference: Reference, draws: Draws, 
         return device_ms, wall_s if device.is_gpu else 1.0
 
     run(draws.extra(), checked=False)
-    return slowest_kind_ms(kinds, draws, run)
+    device_ms = slowest_kind_ms(kinds, draws, run, device)
+    health.require_quiet(device)
+    return device_ms
 
 
 def audit(job: TaskJob, device: Device) -> pb.TaskAudit:

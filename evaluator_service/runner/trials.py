@@ -5,8 +5,9 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
+from evaluator_service.runner.gauge import FAST_RATIO
 from kernel_env.v1.verdict_pb2 import INPUT_KIND_TASK, InputKind
 
 # Wall-clock time for runs beyond the checked ones.
@@ -44,36 +45,59 @@ class Draws:
         return Draw(kind, self.random.getrandbits(62))
 
 
+class Clock(Protocol):
+    def clock_ratio(self) -> float: ...
+
+    def wait_for_rated_clock(self) -> bool: ...
+
+
+class _Sample(NamedTuple):
+    ms: float
+    clock_ratio: float
+    kind: Kind
+
+
 def _repeats(one_run_s: float, budget_s: float) -> int:
     return min(MAX_REPEATS, 1 + int(budget_s / one_run_s))
 
 
 def slowest_kind_ms(
-    kinds: Sequence[Kind], draws: Draws, run: Callable[[Draw, bool], tuple[float, float]]
+    kinds: Sequence[Kind], draws: Draws, run: Callable[[Draw, bool], tuple[float, float]], clock: Clock
 ) -> float:
     """Times each kind of input, and gives the slowest.
 
     `run(draw, checked)` gives device milliseconds, and the wall-clock seconds without any check. One run of
     each kind is checked, at a random place among them, so a kernel can't know when it may skip its work.
     """
-    times: list[list[float]] = []
+
+    def unchecked(kind: Kind, count: int) -> list[_Sample]:
+        return [_Sample(run(draws.extra(kind), False)[0], clock.clock_ratio(), kind) for _ in range(count)]
+
+    typical: list[_Sample] = []
     checked_ms: list[float] = []
     repeats = 1
     for index, kind in enumerate(kinds):
-        times.append([run(draws.extra(kind), False)[0] for _ in range(draws.random.randrange(repeats))])
+        samples = unchecked(kind, draws.random.randrange(repeats))
         device_ms, wall_s = run(draws.of_trial(index, kind), True)
         checked_ms.append(device_ms)
-        times[-1].append(device_ms)
+        samples.append(_Sample(device_ms, clock.clock_ratio(), kind))
         repeats = max(repeats, _repeats(wall_s, REPEAT_BUDGET_S / len(kinds)))
-        times[-1] += [run(draws.extra(kind), False)[0] for _ in range(repeats - len(times[-1]))]
+        typical.append(_middle(samples + unchecked(kind, repeats - len(samples))))
 
-    typical = [statistics.median_low(samples) for samples in times]
-    usual = statistics.median(typical)
-    for index, kind in enumerate(kinds):
-        if usual < SLOW_MS and typical[index] > OUTLIER_RATIO * usual:
-            again = [run(draws.extra(kind), False)[0] for _ in range(repeats)]
-            typical[index] = min(typical[index], statistics.median_low(again))
-    return max(*typical, UNCHECKED_RATIO * statistics.median_low(checked_ms) - UNCHECKED_MS)
+    usual_ms = _middle(typical).ms
+    for index, sample in enumerate(typical):
+        if usual_ms < SLOW_MS and sample.ms > OUTLIER_RATIO * usual_ms:
+            typical[index] = min(sample, _middle(unchecked(sample.kind, repeats)))
+    slowest_ms, clock_ratio, kind = max(typical)
+    if usual_ms < SLOW_MS and clock_ratio > FAST_RATIO and clock.wait_for_rated_clock():
+        # Only a run shows how much of the clock a kernel needs. More than all of it is a disturbance.
+        rated_ms = _middle(unchecked(kind, repeats)).ms
+        slowest_ms = max(slowest_ms, min(rated_ms, clock_ratio * slowest_ms))
+    return max(slowest_ms, UNCHECKED_RATIO * statistics.median_low(checked_ms) - UNCHECKED_MS)
+
+
+def _middle(samples: Sequence[_Sample]) -> _Sample:
+    return sorted(samples)[(len(samples) - 1) // 2]
 
 
 def typical_ms(run: Callable[[], float], least: int = 3, budget_s: float = REPEAT_BUDGET_S) -> float:

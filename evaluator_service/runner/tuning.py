@@ -20,7 +20,7 @@ MIN_SAMPLE_SHARE = 1 / 32
 # After each round, configs slower than the best by more than this are dropped.
 ROUND_MARGINS = (1.5, 1.1, 1.03)
 # Device time for the later rounds of one choice, and for all first rounds of a candidate.
-ROUND_BUDGET_MS = 40.0
+ROUND_BUDGET_MS = 20.0
 CANDIDATE_BUDGET_MS = 3000.0
 
 

@@ -6,7 +6,7 @@ from grpc import StatusCode
 from kernel_env.errors import StatusError
 from kernel_env.v1 import task_pb2 as pb
 from kernel_env.v1 import verdict_pb2 as verdicts
-from tests.evaluator.support import DOUBLE, DOUBLING, candidate, line_of, task
+from tests.evaluator.support import DOUBLE, DOUBLING, LAUNCH, candidate, line_of, task
 
 LARGE = task(inputs="torch.rand(ROWS, 32)", top="ROWS = 2**20")
 
@@ -58,6 +58,29 @@ def test_inputs_that_the_reference_rejects_are_replaced(service, reference):
     assert len(kinds) == 5
     assert verdicts.INPUT_KIND_SIGNED not in kinds
     assert verdicts.INPUT_KIND_OUTLIERS in kinds
+
+
+@pytest.mark.parametrize(
+    ("copes", "stage"), [(False, verdicts.STAGE_CHECKED), (True, verdicts.STAGE_RUNTIME)]
+)
+def test_failing_on_a_kind_of_input_counts_only_if_the_reference_copes_with_it(service, copes, stage):
+    raising = "0 * F.one_hot((x < 0).long(), 1)[..., 0]"
+    reference = task("return 2 * x" if copes else f"return 2 * x + {raising}")
+    code = candidate(f"{LAUNCH}return y + {raising}")
+    assert service.evaluate(code, reference, policy=verdicts.POLICY_ANY).stage == stage
+
+
+@pytest.mark.parametrize(("off_by", "correct"), [(0.19, True), (0.6, False)])
+def test_one_element_of_a_float16_product_may_be_somewhat_off(service, off_by, correct):
+    reference = task("return x @ x.T * 2", inputs="torch.rand(128, 8, dtype=torch.float16)")
+    code = candidate(f"""
+        x = x @ x.T
+        y = torch.empty_like(x)
+        double[(64,)](x, y, x.numel(), BLOCK=256)
+        y[0, 1] += {off_by} * y.float().square().mean().sqrt()
+        return y
+    """)
+    assert service.evaluate(code, reference, policy=verdicts.POLICY_ANY).correct == correct
 
 
 def test_a_description_has_the_shapes(service):

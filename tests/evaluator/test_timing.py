@@ -19,14 +19,28 @@ from tests.evaluator.plans import choice, launch
 KINDS = [1, 2, 3, 4, 5]
 
 
-def timed(device_ms, seed=0, wall_s=1e-4):
+class ScriptedClock:
+    def __init__(self, ratio=1.0, comes_back=True):
+        self.ratio, self.waits, self._comes_back = ratio, 0, comes_back
+
+    def clock_ratio(self):
+        return self.ratio
+
+    def wait_for_rated_clock(self):
+        self.waits += 1
+        if self._comes_back:
+            self.ratio = 1.0
+        return self._comes_back
+
+
+def timed(device_ms, seed=0, wall_s=1e-4, clock=None):
     runs = []
 
     def run(draw, checked):
         runs.append((draw, checked))
         return device_ms(draw, checked), wall_s
 
-    return slowest_kind_ms(KINDS, Draws(seed), run), runs
+    return slowest_kind_ms(KINDS, Draws(seed), run, clock or ScriptedClock()), runs
 
 
 def test_the_slowest_kind_of_input_counts():
@@ -50,6 +64,28 @@ def test_a_kernel_that_works_only_when_checked_gains_next_to_nothing():
 @pytest.mark.parametrize("wall_s", [1e-4, 1.0])
 def test_one_disturbed_run_does_not_count(wall_s):
     assert timed(lambda draw, checked: 5.0 if checked and draw.kind == 2 else 1.0, wall_s=wall_s)[0] == 1.0
+
+
+@pytest.mark.parametrize(
+    ("fast_ms", "rated_ms", "expected_ms"),
+    [
+        pytest.param(1.0, 1.05, 1.05, id="bound by the clock"),
+        pytest.param(1.0, 1.0, 1.0, id="bound by memory"),
+        pytest.param(1.0, 9.0, 1.05, id="disturbed"),
+        pytest.param(1.0, 0.01, 1.0, id="skips its work when unchecked"),
+    ],
+)
+def test_a_time_taken_above_the_rated_clock_is_taken_again(fast_ms, rated_ms, expected_ms):
+    clock = ScriptedClock(1.05)
+    device_ms, _ = timed(lambda draw, checked: rated_ms if clock.waits else fast_ms, clock=clock)
+    assert device_ms == expected_ms
+
+
+@pytest.mark.parametrize(("ratio", "waits"), [(1.01, 0), (1.05, 1)])
+def test_there_is_no_other_run_near_the_rated_clock_or_if_it_stays_away(ratio, waits):
+    clock = ScriptedClock(ratio, comes_back=False)
+    _, runs = timed(lambda draw, checked: 1.0, wall_s=1.0, clock=clock)
+    assert (len(runs), clock.waits) == (len(KINDS), waits)
 
 
 def test_a_slow_kernel_runs_only_its_checked_trials():
