@@ -1,6 +1,7 @@
 """Compiles a plan's kernels in sandboxed processes, in parallel, each only once."""
 
 import asyncio
+import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -22,6 +23,8 @@ CONFIG_LIMIT_S = 10.0
 # For all of a candidate's kernels. Past it, the autotune configs that remain are dropped.
 CANDIDATE_LIMIT_S = 240.0
 MAX_CUBIN_BYTES = 64 << 20
+# So much IR takes long to compile, so it goes ahead of the queue, and ends with the rest of its batch.
+LARGE_JOB_BYTES = 512 << 10
 _OVER_BUDGET = (
     f"Compiling its kernels took over {CANDIDATE_LIMIT_S:g} s in all. Each new value of a constexpr is "
     "another compilation: pass sizes as plain arguments."
@@ -33,6 +36,8 @@ class Compilers:
         self._server = server
         self._workers = workers
         self._turns = asyncio.Semaphore(workers)
+        # Lets only one of them at a time wait for a turn.
+        self._small_jobs = asyncio.Lock()
         self._gpu = gpu
         self._cache = cache
         self._compiling: SharedWork[CompiledKernel] = SharedWork()
@@ -101,10 +106,14 @@ class Compilers:
         return await self._compiling.result(attempt, run)
 
     async def _run(self, job: bytes, limit_s: float) -> CompiledKernel:
-        async with self._turns:
+        async with contextlib.nullcontext() if len(job) > LARGE_JOB_BYTES else self._small_jobs:
+            await self._turns.acquire()
+        try:
             outcome = await self._server.run(
                 job, cpu_s=limit_s, wall_s=limit_s, max_reply_bytes=MAX_CUBIN_BYTES
             )
+        finally:
+            self._turns.release()
         if outcome.ending is Ending.TIMED_OUT:
             advice = "Use smaller blocks, or unroll less."
             error = f"Compiling took over {limit_s:g} s. {advice}"

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from kernel_env.v1.plan_pb2 import CompiledKernel, DescriptorLayout, Launch, Lau
 
 _ATTRIBUTE = driver.CUfunction_attribute
 _LAUNCH_ATTRIBUTE = driver.CUlaunchAttributeID
+_STACK_SIZE = driver.CUlimit.CU_LIMIT_STACK_SIZE
 # After a kernel's own parameters, Triton adds pointers to global and to profiling scratch memory.
 _HIDDEN_PARAMETERS = 2
 
@@ -26,11 +28,21 @@ def _checked(result: tuple[Any, ...]) -> Any:
     return values[0] if values else None
 
 
+def _allocating(call: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
+    """The driver can't take memory from torch's cache, which holds what earlier candidates used."""
+    for _ in range(2):
+        result = call(*arguments)
+        if result[0] != driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            return _checked(result)
+        torch.cuda.empty_cache()
+    raise torch.OutOfMemoryError("the driver has no memory for the kernel")
+
+
 class LoadedKernel:
     def __init__(self, kernel: CompiledKernel) -> None:
         self._kernel = kernel
-        self._module = _checked(driver.cuModuleLoadData(kernel.cubin))
-        self._function = _checked(driver.cuModuleGetFunction(self._module, kernel.name.encode()))
+        self._module = _allocating(driver.cuModuleLoadData, kernel.cubin)
+        self._function = _allocating(driver.cuModuleGetFunction, self._module, kernel.name.encode())
         if kernel.shared_bytes > 48 << 10:
             # As Triton's own loader does, so that the times are its times.
             _checked(
@@ -40,8 +52,16 @@ class LoadedKernel:
             _checked(driver.cuFuncSetAttribute(self._function, attribute, kernel.shared_bytes))
         self.registers = self._attribute(_ATTRIBUTE.CU_FUNC_ATTRIBUTE_NUM_REGS)
         self.spill_bytes = self._attribute(_ATTRIBUTE.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)
+        # Every thread that the GPU can hold gets room to spill, which can take gigabytes. Left to the first
+        # launch, that would be timed, and never given back.
+        self._stack_bytes_before = int(_checked(driver.cuCtxGetLimit(_STACK_SIZE)))
+        if self.spill_bytes > self._stack_bytes_before:
+            _allocating(driver.cuCtxSetLimit, _STACK_SIZE, self.spill_bytes)
 
     def unload(self) -> None:
+        """The kernel that was loaded last must go first."""
+        if self.spill_bytes > self._stack_bytes_before:
+            driver.cuCtxSetLimit(_STACK_SIZE, self._stack_bytes_before)
         driver.cuModuleUnload(self._module)
 
     def prepare(self, launch: Launch, memory: Memory) -> Action:
@@ -65,7 +85,7 @@ class LoadedKernel:
             if scratch_bytes:
                 scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device=memory.device)
                 values[len(arguments)] = scratch.data_ptr()
-            _checked(driver.cuLaunchKernelEx(config, self._function, ctypes.addressof(parameters), 0))
+            _allocating(driver.cuLaunchKernelEx, config, self._function, ctypes.addressof(parameters), 0)
 
         return run
 

@@ -12,6 +12,8 @@ from evaluator_service.runner.stopwatch import Stopwatch
 from evaluator_service.runner.watchdog import Watchdog
 from kernel_env.v1.evaluator_pb2 import Gpu
 
+DRIVER_MEMORY_SHARE = 1 / 50
+
 
 class Device:
     def __init__(self, gpu_index: int | None, watchdog: Watchdog | None = None) -> None:
@@ -77,6 +79,13 @@ class Device:
         with self._watchdog.limit(seconds, failure) if self._watchdog else contextlib.nullcontext():
             yield
             self.synchronize()
+
+    def keep_room_for_the_driver(self) -> None:
+        """Else torch's cache fills the GPU, and then a library or a spare runner can't load."""
+        if self.is_gpu:
+            free, total = torch.cuda.mem_get_info()
+            share = (free + torch.cuda.memory_reserved()) / total
+            torch.cuda.set_per_process_memory_fraction(max(0.0, share - DRIVER_MEMORY_SHARE))
 
     def free_bytes(self) -> int:
         """What this process could still allocate."""

@@ -4,12 +4,12 @@ import functools
 
 import pynvml
 import torch
-import torch.nn.functional as F
 
 from evaluator_service.runner import compare, kernels
 from evaluator_service.runner.device import Device
 from evaluator_service.runner.faults import DEVICE_ERRORS, Disturbed
 from evaluator_service.runner.pausing import paused
+from evaluator_service.runner.preload import run_common_operators
 
 # Longer than the turn that a GPU gives each of two busy processes.
 WATCH_NS = 3_000_000
@@ -82,20 +82,7 @@ def warm_up(device: Device) -> None:
         return
     _longest_pause_ns(device, 0)
     _is_throttled(device)
-    volume, channels = image.view(4, 16, 4, 16, 16), image[0, :, 0, 0].contiguous()
     device.allow_tf32(True)
-    F.conv2d(image, image.new_zeros(32, 16, 3, 3), image.new_zeros(32))
-    F.conv_transpose2d(image, image.new_zeros(16, 32, 3, 3))
-    F.conv3d(volume, image.new_zeros(32, 16, 3, 3, 3))
-    F.conv_transpose3d(volume, image.new_zeros(16, 32, 3, 3, 3), stride=2)
-    F.linear(image.view(256, 256), image.view(256, 256), image.new_zeros(256))
-    F.batch_norm(image, channels, channels.abs(), channels, channels, training=True)
-    F.layer_norm(F.group_norm(F.max_pool2d(image, 2), 2), [16])
-    for function in (F.gelu, F.relu, F.hardswish, F.mish, torch.tanh, torch.sigmoid, torch.sum, torch.mean):
-        function(image)
-    for along in (torch.softmax, torch.logsumexp, torch.max, torch.min, torch.cumsum):
-        along(image, 1)
-    image.uniform_().mul_(channels[:, None, None]).div_(2).clamp_(0, 1)
-    image.clone().scatter_(1, torch.randint(16, (4, 1, 1, 1), device=device.torch), image)
+    run_common_operators(device.torch)
     # A spare starts just as a dead runner's memory is freed, so its first readings may have been slow.
     device.stopwatch.gauge.calibrate()

@@ -61,6 +61,7 @@ def serve(channel: Channel) -> None:
 def _work(job: RunnerJob, device: Device) -> RunnerReply:
     reply = RunnerReply()
     device.starting_spares = job.starting_spares
+    device.keep_room_for_the_driver()
     try:
         match job.WhichOneof("job"):
             case "baseline":

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import types
 
 import pytest
 
@@ -9,6 +10,7 @@ from evaluator_service import compilation
 from evaluator_service.cache import DiskCache
 from evaluator_service.compilation import Compilers
 from evaluator_service.rejection import Rejected
+from evaluator_service.sandbox.fork_server import Ending
 from evaluator_service.target import DEFAULT_TARGET
 from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, STAGE_COMPILED, STAGE_TIMEOUT, Timings
 from tests.evaluator.support import DOUBLE, candidate, line_of, until
@@ -171,3 +173,20 @@ def test_a_candidate_with_many_kernels_does_not_hold_up_the_next(service):
         assert timings.compilations < 30
 
     service.run(scenario())
+
+
+def test_a_large_kernel_is_compiled_ahead_of_small_ones_that_wait():
+    order = []
+
+    async def run(job, **limits):
+        order.append(len(job) > compilation.LARGE_JOB_BYTES)
+        await asyncio.sleep(0)
+        return types.SimpleNamespace(ending=Ending.TIMED_OUT)
+
+    async def scenario():
+        compilers = Compilers(types.SimpleNamespace(run=run), 1, DEFAULT_TARGET, None)
+        jobs = [*9 * [b""], bytes(compilation.LARGE_JOB_BYTES + 1)]
+        await asyncio.gather(*(compilers._run(job, 1) for job in jobs))
+
+    asyncio.run(scenario())
+    assert (order.index(True), len(order)) == (2, 10)
