@@ -17,6 +17,8 @@ from kernel_env.v1.plan_pb2 import CompiledKernel, DescriptorLayout, Launch, Lau
 _ATTRIBUTE = driver.CUfunction_attribute
 _LAUNCH_ATTRIBUTE = driver.CUlaunchAttributeID
 _STACK_SIZE = driver.CUlimit.CU_LIMIT_STACK_SIZE
+# Many kernels spill this much, and each change of the size holds up the GPU.
+KEPT_STACK_BYTES = 4096
 # After a kernel's own parameters, Triton adds pointers to global and to profiling scratch memory.
 _HIDDEN_PARAMETERS = 2
 
@@ -54,14 +56,12 @@ class LoadedKernel:
         self.spill_bytes = self._attribute(_ATTRIBUTE.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)
         # Every thread that the GPU can hold gets room to spill, which can take gigabytes. Left to the first
         # launch, that would be timed, and never given back.
-        self._stack_bytes_before = int(_checked(driver.cuCtxGetLimit(_STACK_SIZE)))
-        if self.spill_bytes > self._stack_bytes_before:
+        if self.spill_bytes > _checked(driver.cuCtxGetLimit(_STACK_SIZE)):
             _allocating(driver.cuCtxSetLimit, _STACK_SIZE, self.spill_bytes)
 
     def unload(self) -> None:
-        """The kernel that was loaded last must go first."""
-        if self.spill_bytes > self._stack_bytes_before:
-            driver.cuCtxSetLimit(_STACK_SIZE, self._stack_bytes_before)
+        if self.spill_bytes > KEPT_STACK_BYTES:
+            driver.cuCtxSetLimit(_STACK_SIZE, KEPT_STACK_BYTES)
         driver.cuModuleUnload(self._module)
 
     def prepare(self, launch: Launch, memory: Memory) -> Action:

@@ -33,7 +33,7 @@ class GpuLauncher:
         self._spent_ms = 0.0
 
     def close(self) -> None:
-        for kernel in reversed(self._loaded.values()):
+        for kernel in self._loaded.values():
             kernel.unload()
 
     def kernel(self, index: int) -> LoadedKernel:

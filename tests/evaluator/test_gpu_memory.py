@@ -5,7 +5,7 @@ import torch
 import triton
 import triton.language as tl
 
-from evaluator_service.runner.cuda import LoadedKernel
+from evaluator_service.runner.cuda import KEPT_STACK_BYTES, LoadedKernel
 from evaluator_service.runner.device import DRIVER_MEMORY_SHARE, Device
 from kernel_env.v1.plan_pb2 import CompiledKernel
 
@@ -35,14 +35,13 @@ def empty_cache():
 
 
 def test_a_kernel_that_spills_loads_when_the_cache_is_full_and_gives_its_memory_back():
-    built = centre.warmup(torch.float32, 16384, grid=(1,), num_warps=1, maxnreg=32)
-    before = free_bytes()
+    built = centre.warmup(torch.float32, 32768, grid=(1,), num_warps=1, maxnreg=32)
     fill_the_cache(leaving=64 * MIB)
     kernel = LoadedKernel(CompiledKernel(cubin=built.asm["cubin"], name="centre"))
-    assert kernel.spill_bytes > 1500
-    assert 64 * MIB < free_bytes() < before - 64 * MIB
+    assert kernel.spill_bytes > 2 * KEPT_STACK_BYTES
+    while_loaded = free_bytes()
     kernel.unload()
-    assert free_bytes() > before - 64 * MIB
+    assert free_bytes() > while_loaded + 64 * MIB
 
 
 def test_torch_cannot_take_the_drivers_share():
