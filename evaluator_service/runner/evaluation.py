@@ -36,7 +36,8 @@ def evaluate(job: JudgeJob, device: Device, reply: RunnerReply) -> None:
         verdict.stage = pb.STAGE_CHECKED
         return
 
-    with _blaming_hogs(job, device), contextlib.closing(GpuLauncher(job, device)) as launcher:
+    launcher = GpuLauncher(job, device)
+    with _blaming_hogs(job, device, launcher), contextlib.closing(launcher):
         candidate = Candidate(job, reference, device, launcher)
         candidate.build()
         if launcher.chosen:
@@ -67,7 +68,7 @@ def _judging(reference: Reference, run: Callable[[Draw, bool], Run], verdict: pb
 
 
 @contextlib.contextmanager
-def _blaming_hogs(job: JudgeJob, device: Device) -> Iterator[None]:
+def _blaming_hogs(job: JudgeJob, device: Device, launcher: GpuLauncher) -> Iterator[None]:
     """Whichever side runs out of memory, it is the candidate's doing if it allocates more than the task."""
     try:
         yield
@@ -75,7 +76,8 @@ def _blaming_hogs(job: JudgeJob, device: Device) -> Iterator[None]:
         wanted, needed = (sum(buffer.size_bytes for buffer in p.buffers) for p in (job.candidate, job.task))
         peaks = [traits.peak_bytes(plan, plan.steady) for plan in (job.candidate, job.task)]
         excess = max(wanted / max(needed, 1), peaks[0] / max(peaks[1], 1))
-        if excess <= (CROWDED_HOG_RATIO if device.is_crowded() else 1):
+        is_hog = excess > CROWDED_HOG_RATIO if device.is_crowded() else excess > 1 or launcher.spills_much
+        if not is_hog:
             raise
         raise Rejected(
             pb.STAGE_RUNTIME, "Out of GPU memory: it allocates more than the task does."

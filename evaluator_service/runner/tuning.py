@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from evaluator_service.plan import steps as flow
 from evaluator_service.rejection import Rejected
 from evaluator_service.runner.candidate import limit_s
-from evaluator_service.runner.cuda import LoadedKernel
+from evaluator_service.runner.cuda import KEPT_STACK_BYTES, LoadedKernel
 from evaluator_service.runner.device import Device
 from evaluator_service.runner.memory import Memory
 from evaluator_service.runner.replay import Action, Routine, tuning_hooks
@@ -31,6 +31,10 @@ class GpuLauncher:
         self._device = device
         self._loaded: dict[int, LoadedKernel] = {}
         self._spent_ms = 0.0
+
+    @property
+    def spills_much(self) -> bool:
+        return any(kernel.spill_bytes > KEPT_STACK_BYTES for kernel in self._loaded.values())
 
     def close(self) -> None:
         for kernel in self._loaded.values():
