@@ -81,24 +81,24 @@ class Judging:
         raise Rejected(verdict.stage, reply.verdict.feedback + note, reply.line)
 
     async def _with_usable_inputs(self, binding: Binding) -> RunnerReply:
-        task, crashes = self._entry.task, 0
+        task, crashes, has_run_alone = self._entry.task, 0, False
         baseline = await self._baselines.eager(task, self._runner)
         kinds = baseline.kinds
         while True:
             reply = await self._attempt(binding, kinds, baseline.reference_ms)
-            if reply.verdict.stage not in _COMPARED and not baseline.covers_all_kinds:
+            crashes += reply.spent
+            task_in_doubt = (crashes == 2 or not baseline.covers_all_kinds) and not has_run_alone
+            if reply.verdict.stage not in _COMPARED and task_in_doubt:
                 # A fault or hang is not the candidate's if the reference can't take those inputs either.
-                baseline = await self._baselines.on_all_kinds(task, self._runner, kinds)
+                baseline, has_run_alone = await self._baselines.on_all_kinds(task, self._runner, kinds), True
                 if baseline.kinds != kinds:
-                    kinds = baseline.kinds
+                    kinds, crashes = baseline.kinds, 0
                     continue
             if reply.HasField("verdict"):
                 return reply
             if reply.spent:
-                crashes += 1
                 if crashes == 2:
-                    # Twice, once on a new runner. If the task alone is fine, that leaves the candidate.
-                    await self._baselines.on_all_kinds(task, self._runner, baseline.kinds)
+                    # Twice, once on a new runner, and the task alone is fine.
                     raise Rejected(pb.STAGE_RUNTIME, "It crashed the runner. Check for out-of-bounds writes.")
             elif reply.task_fault.kind == pb.INPUT_KIND_TASK:
                 raise broken_task(task.task, reply.task_fault.message)

@@ -19,6 +19,12 @@ def has_matmul(task: Plan) -> bool:
     return any(role_of(op) in (Role.LIBRARY, Role.LAYER) for op in flow.operators_in(task.steady.steps))
 
 
+def has_attention(task: Plan) -> bool:
+    """In one operator, or spelled out as matmuls and a softmax."""
+    names = {base_name(op) for op in flow.operators_in(task.steady.steps)}
+    return has_matmul(task) and any("attention" in name or "softmax" in name for name in names)
+
+
 def longest_dot(task: Plan) -> int:
     """The most products that a matmul adds up."""
     matmuls = (op for op in flow.operators_in(task.steady.steps) if base_name(op) in _MATMULS)

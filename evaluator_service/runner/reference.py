@@ -115,7 +115,7 @@ class Reference:
         rounding = torch.finfo(output.dtype).eps
         products = min(8 * rounding, MAX_NARROW_TOLERANCE) if self.has_matmul else 0
         tolerance = Tolerance.of(max(self._float_tolerance, 2 * rounding, products))
-        if self.has_matmul and output.dtype == torch.float16:
+        if output.dtype == torch.float16 and traits.has_attention(self.task):
             # Attention scores kept in float16 put a few of many million elements this far off.
             return Tolerance(tolerance.error, max(tolerance.worst, Tolerance.of(MAX_NARROW_TOLERANCE).worst))
         return tolerance

@@ -1,10 +1,10 @@
 """Seeds for an evaluation, and the order of its timed runs."""
 
 import random
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import median_low
 from typing import NamedTuple, Protocol, TypeAlias
 
 from evaluator_service.runner.gauge import FAST_RATIO
@@ -82,22 +82,18 @@ def slowest_kind_ms(
         checked_ms.append(device_ms)
         samples.append(_Sample(device_ms, clock.clock_ratio(), kind))
         repeats = max(repeats, _repeats(wall_s, REPEAT_BUDGET_S / len(kinds)))
-        typical.append(_middle(samples + unchecked(kind, repeats - len(samples))))
+        typical.append(median_low(samples + unchecked(kind, repeats - len(samples))))
 
-    usual_ms = _middle(typical).ms
+    usual_ms = median_low(typical).ms
     for index, sample in enumerate(typical):
         if usual_ms < SLOW_MS and sample.ms > OUTLIER_RATIO * usual_ms:
-            typical[index] = min(sample, _middle(unchecked(sample.kind, repeats)))
+            typical[index] = min(sample, median_low(unchecked(sample.kind, repeats)))
     slowest_ms, clock_ratio, kind = max(typical)
     if usual_ms < SLOW_MS and clock_ratio > FAST_RATIO and clock.wait_for_rated_clock():
         # Only a run shows how much of the clock a kernel needs. More than all of it is a disturbance.
-        rated_ms = _middle(unchecked(kind, repeats)).ms
+        rated_ms = median_low(unchecked(kind, repeats)).ms
         slowest_ms = max(slowest_ms, min(rated_ms, clock_ratio * slowest_ms))
-    return max(slowest_ms, UNCHECKED_RATIO * statistics.median_low(checked_ms) - UNCHECKED_MS)
-
-
-def _middle(samples: Sequence[_Sample]) -> _Sample:
-    return sorted(samples)[(len(samples) - 1) // 2]
+    return max(slowest_ms, UNCHECKED_RATIO * median_low(checked_ms) - UNCHECKED_MS)
 
 
 def typical_ms(run: Callable[[], float], least: int = 3, budget_s: float = REPEAT_BUDGET_S) -> float:
@@ -106,4 +102,4 @@ def typical_ms(run: Callable[[], float], least: int = 3, budget_s: float = REPEA
     start = time.perf_counter()
     samples = [run()]
     count = max(least, _repeats(time.perf_counter() - start, budget_s))
-    return statistics.median_low(samples + [run() for _ in range(count - 1)])
+    return median_low(samples + [run() for _ in range(count - 1)])

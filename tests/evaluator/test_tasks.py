@@ -70,11 +70,14 @@ def test_failing_on_a_kind_of_input_counts_only_if_the_reference_copes_with_it(s
     assert service.evaluate(code, reference, policy=verdicts.POLICY_ANY).stage == stage
 
 
-@pytest.mark.parametrize(("off_by", "correct"), [(0.19, True), (0.6, False)])
-def test_one_element_of_a_float16_product_may_be_somewhat_off(service, off_by, correct):
-    reference = task("return x @ x.T * 2", inputs="torch.rand(128, 8, dtype=torch.float16)")
+@pytest.mark.parametrize(
+    ("scores", "off_by", "correct"),
+    [("x.softmax(1)", 0.19, True), ("x.softmax(1)", 0.6, False), ("x", 0.19, False)],
+)
+def test_one_element_may_be_somewhat_off_only_after_float16_attention(service, scores, off_by, correct):
+    reference = task(f"return {scores} @ x.T * 2", inputs="torch.rand(128, 8, dtype=torch.float16)")
     code = candidate(f"""
-        x = x @ x.T
+        x = {scores} @ x.T
         y = torch.empty_like(x)
         double[(64,)](x, y, x.numel(), BLOCK=256)
         y[0, 1] += {off_by} * y.float().square().mean().sqrt()
