@@ -3,19 +3,21 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
 
 from evaluator_service.plan import steps as flow
 from evaluator_service.rejection import InfrastructureFault, Rejected
+from evaluator_service.runner import bounds
 from evaluator_service.runner.compare import Fingerprinter
 from evaluator_service.runner.device import Device
 from evaluator_service.runner.faults import DEVICE_ERRORS, first_line, is_hardware
+from evaluator_service.runner.fence import fenced_range
 from evaluator_service.runner.module import Inputs, Module
 from evaluator_service.runner.reference import Reference
-from evaluator_service.runner.replay import Launcher
+from evaluator_service.runner.replay import Launcher, Routine
 from evaluator_service.runner.trials import Draw
 from kernel_env.v1.plan_pb2 import PlanStep
 from kernel_env.v1.verdict_pb2 import STAGE_CORRECTNESS, STAGE_RUNTIME, STAGE_TIMEOUT
@@ -28,6 +30,10 @@ HOST_STEP_S = 1e-3
 LIBRARY_START_S = 20.0
 # Timing a step apart adds a few microseconds, which is lost in a step this long.
 LONG_STEP_MS = 1.0
+OUT_OF_BOUNDS_HINT = (
+    " A kernel reads or writes out of bounds. Check the offsets and mask of each load and store; "
+    "offsets past 2**31 need int64."
+)
 
 
 @dataclass
@@ -50,6 +56,7 @@ class Candidate:
         self._job = job
         self._reference = reference
         self._device = device
+        self._launcher = launcher
         self._fingerprinter = Fingerprinter()
         # Whether the device is known to be at the module's current step.
         self._in_step = False
@@ -78,7 +85,21 @@ class Candidate:
 
     def rehearse(self, draw: Draw, checked: bool) -> Run:
         """A call that tunes, loads what the steps need, and waits after each, so that a fault has a line."""
-        return self._call(draw, checked, lambda: self._step_through(to_the_end=checked))
+        steady = self.module.steady
+        # A last kernel has nothing to warm up, and a slow one would cost a whole run.
+        skip_last = not (checked or steady.steps[-1].HasField("operator"))
+        return self._call(draw, checked, lambda: self._step_through(steady, skip_last))
+
+    def check_bounds(self, chosen: Mapping[int, int]) -> None:
+        """`chosen` has the option of each autotune group."""
+        module, plan, device = self.module, self._job.candidate, self._device.torch
+        steps = [*module.init.steps, *module.first.steps, *module.steady.steps]
+        launches = bounds.launches_to_check(plan, steps, self._job.kernels, chosen)
+        sizes = [module.memory.size_bytes(index) for step in launches for index in flow.touched(step)]
+        fenced = fenced_range(device, max(sizes, default=0))
+        for placed in (bounds.AtTheEnd, bounds.AtTheStart):
+            module.active = Routine(launches, placed(plan, device, fenced), launcher=self._launcher)
+            self._step_through(module.active)
 
     def run(self, draw: Draw, checked: bool) -> Run:
         def timed() -> float:
@@ -98,8 +119,8 @@ class Candidate:
             self._time_each_step()
         return self._step_ms
 
-    def _step_through(self, to_the_end: bool) -> float:
-        steps = self.module.steady.steps
+    def _step_through(self, routine: Routine, skip_last: bool = False) -> float:
+        steps = routine.steps
         # Each step has a limit of its own, and together they have this one.
         end = time.monotonic() + 5 * self._limit_s() + 3 * LIBRARY_START_S
         with contextlib.ExitStack() as limits:
@@ -112,8 +133,7 @@ class Candidate:
                     is_library = any(flow.operators_in([steps[done]]))
                     limits.enter_context(self._blamed(LIBRARY_START_S if is_library else 0, in_step=True))
 
-            # A last kernel has nothing to warm up, and a slow one would cost a whole run.
-            self.module.steady.run(next_step, skip_last=not (to_the_end or steps[-1].HasField("operator")))
+            routine.run(next_step, skip_last)
         return 0.0
 
     def _call(self, draw: Draw, checked: bool, execute: Callable[[], float]) -> Run:
@@ -160,11 +180,7 @@ class Candidate:
             if is_hardware(error):
                 raise InfrastructureFault(first_line(error)) from error
             is_fault = first_line(error).startswith("CUDA error")
-            hint = (
-                " Check each offset and mask; offsets past 2**31 need int64."
-                if "illegal" in str(error)
-                else ""
-            )
+            hint = OUT_OF_BOUNDS_HINT if "illegal memory access" in str(error) else ""
             line = (self._suspect() if is_fault else self._current()).line
             raise Rejected(STAGE_RUNTIME, f"{first_line(error).rstrip('.')}.{hint}", line) from error
 

@@ -23,19 +23,19 @@ KEPT_STACK_BYTES = 4096
 _HIDDEN_PARAMETERS = 2
 
 
-def _checked(result: tuple[Any, ...]) -> Any:
+def checked(result: tuple[Any, ...]) -> Any:
     code, *values = result
     if code != driver.CUresult.CUDA_SUCCESS:
         raise RuntimeError(f"CUDA error: {driver.cuGetErrorString(code)[1].decode()}")
     return values[0] if values else None
 
 
-def _allocating(call: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
+def allocating(call: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
     """The driver can't take memory from torch's cache, which holds what earlier candidates used."""
     for _ in range(2):
         result = call(*arguments)
         if result[0] != driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-            return _checked(result)
+            return checked(result)
         torch.cuda.empty_cache()
     raise torch.OutOfMemoryError("the driver has no memory for the kernel")
 
@@ -43,21 +43,21 @@ def _allocating(call: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
 class LoadedKernel:
     def __init__(self, kernel: CompiledKernel) -> None:
         self._kernel = kernel
-        self._module = _allocating(driver.cuModuleLoadData, kernel.cubin)
-        self._function = _allocating(driver.cuModuleGetFunction, self._module, kernel.name.encode())
+        self._module = allocating(driver.cuModuleLoadData, kernel.cubin)
+        self._function = allocating(driver.cuModuleGetFunction, self._module, kernel.name.encode())
         if kernel.shared_bytes > 48 << 10:
             # As Triton's own loader does, so that the times are its times.
-            _checked(
+            checked(
                 driver.cuFuncSetCacheConfig(self._function, driver.CUfunc_cache.CU_FUNC_CACHE_PREFER_SHARED)
             )
             attribute = _ATTRIBUTE.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            _checked(driver.cuFuncSetAttribute(self._function, attribute, kernel.shared_bytes))
+            checked(driver.cuFuncSetAttribute(self._function, attribute, kernel.shared_bytes))
         self.registers = self._attribute(_ATTRIBUTE.CU_FUNC_ATTRIBUTE_NUM_REGS)
         self.spill_bytes = self._attribute(_ATTRIBUTE.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)
         # Every thread that the GPU can hold gets room to spill, which can take gigabytes. Left to the first
         # launch, that would be timed, and never given back.
-        if self.spill_bytes > _checked(driver.cuCtxGetLimit(_STACK_SIZE)):
-            _allocating(driver.cuCtxSetLimit, _STACK_SIZE, self.spill_bytes)
+        if self.spill_bytes > checked(driver.cuCtxGetLimit(_STACK_SIZE)):
+            allocating(driver.cuCtxSetLimit, _STACK_SIZE, self.spill_bytes)
 
     def unload(self) -> None:
         if self.spill_bytes > KEPT_STACK_BYTES:
@@ -85,12 +85,12 @@ class LoadedKernel:
             if scratch_bytes:
                 scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device=memory.device)
                 values[len(arguments)] = scratch.data_ptr()
-            _allocating(driver.cuLaunchKernelEx, config, self._function, ctypes.addressof(parameters), 0)
+            allocating(driver.cuLaunchKernelEx, config, self._function, ctypes.addressof(parameters), 0)
 
         return run
 
     def _attribute(self, attribute: Any) -> int:
-        return int(_checked(driver.cuFuncGetAttribute(attribute, self._function)))
+        return int(checked(driver.cuFuncGetAttribute(attribute, self._function)))
 
     def _config(self, launch: Launch) -> Any:
         kernel = self._kernel
@@ -134,7 +134,7 @@ def _tensor_map(argument: LaunchArgument, layout: DescriptorLayout, memory: Memo
     strides = [stride * layout.element_bytes for stride in list(view.strides)[::-1][1:]]
     if not 0 < len(shape) == len(layout.block_shape):
         raise RuntimeError("a tensor descriptor has another rank than its kernel expects")
-    return _checked(
+    return checked(
         driver.cuTensorMapEncodeTiled(
             driver.CUtensorMapDataType(layout.element_type),
             len(shape),

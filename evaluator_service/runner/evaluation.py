@@ -45,12 +45,14 @@ def evaluate(job: JudgeJob, device: Device, reply: RunnerReply) -> None:
             candidate.build()
         with _judging(reference, candidate.run, verdict) as judge:
             draw = draws.extra()
-            if traits.tuning_feeds_on_itself(job.candidate, job.kernels):
-                # A user's first call has the tuning in it, and must be right too.
-                judge.check(draw, candidate.rehearse(draw, checked=True))
+            # A user's first call has the tuning in it, and must be right too.
+            tuning_shows = traits.tuning_feeds_on_itself(job.candidate, job.kernels)
+            rehearsal = candidate.rehearse(draw, checked=tuning_shows)
+            candidate.check_bounds(launcher.chosen)
+            if tuning_shows:
+                judge.check(draw, rehearsal)
                 judge.start_over()
-            else:
-                candidate.rehearse(draw, checked=False)
+            del rehearsal
             verdict.candidate_ms = slowest_kind_ms(job.kinds, draws, judge.run, device)
         reply.reference_ms.extend(judge.reference_ms)
         health.require_quiet(device)

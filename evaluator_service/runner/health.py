@@ -8,6 +8,7 @@ import torch
 from evaluator_service.runner import compare, kernels
 from evaluator_service.runner.device import Device
 from evaluator_service.runner.faults import DEVICE_ERRORS, Disturbed
+from evaluator_service.runner.fence import fenced_range
 from evaluator_service.runner.pausing import paused
 from evaluator_service.runner.preload import run_common_operators
 
@@ -84,5 +85,6 @@ def warm_up(device: Device) -> None:
     _is_throttled(device)
     device.allow_tf32(True)
     run_common_operators(device.torch)
+    fenced_range(device.torch)
     # A spare starts just as a dead runner's memory is freed, so its first readings may have been slow.
     device.stopwatch.gauge.calibrate()

@@ -55,8 +55,11 @@ class Memory:
         """An operand of a matmul or convolution."""
         return self.tensor(view)
 
+    def start_of(self, index: int) -> int:
+        return self.storages[index].data_ptr()
+
     def address(self, view: View) -> int:
-        return self.storages[view.buffer].data_ptr() + view.offset * ELEMENT_BYTES[view.dtype]
+        return self.start_of(view.buffer) + view.offset * ELEMENT_BYTES[view.dtype]
 
     def bind(self, view: View, result: torch.Tensor, operands: Container[int]) -> None:
         """Makes an operator's result a new buffer. `operands` holds its arguments' addresses."""

@@ -34,7 +34,7 @@ class Module:
         self.init = Routine(plan.init, self.memory, needed | weights, launcher)
         self.first = Routine(first_steps, self.memory, self._state, launcher)
         self.steady = Routine(plan.steady.steps, self.memory, outputs, launcher)
-        # The one of the three that is running, or ran last.
+        # The one that is running, or ran last.
         self.active = self.init
 
     @property

@@ -574,6 +574,7 @@ class CompiledKernel(google.protobuf.message.Message):
     TIMED_OUT_FIELD_NUMBER: builtins.int
     LOADED_PARAMETERS_FIELD_NUMBER: builtins.int
     COMPILE_S_FIELD_NUMBER: builtins.int
+    HAS_FIXED_ACCESSES_FIELD_NUMBER: builtins.int
     name: builtins.str
     cubin: builtins.bytes
     num_warps: builtins.int
@@ -594,6 +595,8 @@ class CompiledKernel(google.protobuf.message.Message):
     """The compiler ran past its limit."""
     compile_s: builtins.float
     """The CPU time that compiling it took."""
+    has_fixed_accesses: builtins.bool
+    """No value that it loads can change where it reads or writes, or how often."""
     @property
     def parameter_types(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Such as "*f32", "i32" or "descriptor"."""
@@ -635,8 +638,9 @@ class CompiledKernel(google.protobuf.message.Message):
         timed_out: builtins.bool = ...,
         loaded_parameters: collections.abc.Iterable[builtins.int] | None = ...,
         compile_s: builtins.float = ...,
+        has_fixed_accesses: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["compile_s", b"compile_s", "computes", b"computes", "cooperative", b"cooperative", "cubin", b"cubin", "descriptors", b"descriptors", "error", b"error", "float_types", b"float_types", "loaded_parameters", b"loaded_parameters", "name", b"name", "num_ctas", b"num_ctas", "num_warps", b"num_warps", "parameter_types", b"parameter_types", "reads_grid_size", b"reads_grid_size", "scratch_bytes", b"scratch_bytes", "shared_bytes", b"shared_bytes", "skippable", b"skippable", "stored_parameters", b"stored_parameters", "timed_out", b"timed_out"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["compile_s", b"compile_s", "computes", b"computes", "cooperative", b"cooperative", "cubin", b"cubin", "descriptors", b"descriptors", "error", b"error", "float_types", b"float_types", "has_fixed_accesses", b"has_fixed_accesses", "loaded_parameters", b"loaded_parameters", "name", b"name", "num_ctas", b"num_ctas", "num_warps", b"num_warps", "parameter_types", b"parameter_types", "reads_grid_size", b"reads_grid_size", "scratch_bytes", b"scratch_bytes", "shared_bytes", b"shared_bytes", "skippable", b"skippable", "stored_parameters", b"stored_parameters", "timed_out", b"timed_out"]) -> None: ...
 
 Global___CompiledKernel: typing_extensions.TypeAlias = CompiledKernel
 

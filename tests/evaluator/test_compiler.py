@@ -31,6 +31,9 @@ STORES = {
     "for _ in range(n):\n    tl.store(b, tl.load(a))\n    a += 1\n    b += 1": "b",
     "for _ in range(n):\n    tl.store(b, tl.load(a))\n    b, c = c, b": "bc",
     "while n > 0:\n    tl.store(c, tl.load(a))\n    c += 1\n    n -= 1": "c",
+    "while n > 0:\n    tl.store(c, tl.load(a))\n    a += 1\n    c += 1\n    n -= 1": "c",
+    "while n > 0:\n    tl.store(c, tl.load(a))\n    b, c = c, b\n    n -= 1": "bc",
+    "while n > 0:\n    b, c = c, b + 1\n    n -= 1\ntl.store(b, 1.0)": "bc",
     "p = b\nif n > 9:\n    p = c + tl.load(a).to(tl.int32)\ntl.store(p, tl.load(a))": "bc",
     "tl.store(tl.where(n > 9, a, c), 1.0)": "ac",
     "if tl.load(a) > 0:\n    return\ntl.store(b, 1.0)": "b",
@@ -52,11 +55,37 @@ ARITHMETIC = {
     "tl.load(a).to(tl.bfloat16).to(tl.float32)": (False, ["float32", "bfloat16"]),
     "tl.load(a).to(tl.float16) * tl.num_programs(0)": (True, ["float32", "float16"]),
 }
+# Whether each goes to the same places whatever it loads.
+SUM = "total = 0.0\n{}\n    total += tl.load(a + i)\n{}tl.store(b, total)"
+FIXED_ACCESSES = {
+    "tl.store(b, tl.where(tl.load(a) > 0, tl.exp(tl.load(c)), 0.0), n > 0)": True,
+    "tl.store(b, tl.load(a, n > 0, other=tl.load(c)))": True,
+    "tl.atomic_add(b, tl.sum(tl.cumsum(tl.load(a + tl.arange(0, 8)))))": True,
+    "tile = tl.arange(0, 16)[:, None] * n + tl.arange(0, 16)\n"
+    "tl.store(c + tile, tl.dot(tl.load(a + tile), tl.load(b + tile).T))": True,
+    SUM.format("for i in range(n):", ""): True,
+    SUM.format("i = 0\nwhile i < n:", "    i += 1\n"): True,
+    "if tl.program_id(0) >= n:\n    return\ntl.store(b, tl.load(a))": True,
+    "tl.store(b, tl.load(a + tl.load(c).to(tl.int32)))": False,
+    "tl.store(b + tl.argmax(tl.load(a + tl.arange(0, 8)), 0), 1.0)": False,
+    "tl.store(b + tl.atomic_add(c, 1.0).to(tl.int32), 1.0)": False,
+    "tl.store(b, 1.0, tl.load(a) > 0)": False,
+    "tl.store(b, tl.load(c, tl.load(a) > 0))": False,
+    "if tl.load(a) > 0:\n    tl.store(b, 2.0)": False,
+    "if tl.load(a) > 1:\n    return\ntl.store(b, 2.0)": False,
+    SUM.format("for i in range(tl.load(c).to(tl.int32)):", ""): False,
+    SUM.format("i = 0\nwhile total < n:", "    i += 1\n"): False,
+    SUM.format("i = 0\nwhile i < n:", "    i += total.to(tl.int32)\n"): False,
+    SUM.format("i = 0\nfor _ in range(n):", "    i = total.to(tl.int32)\n"): False,
+    "i = 0\nwhile n > 0:\n    i = tl.load(a).to(tl.int32)\n    n -= 1\ntl.store(b + i, 1.0)": False,
+    "row = tl.load(a + tl.arange(0, 8))\ntl.store(b, tl.sum(tl.gather(row, row.to(tl.int32), 0)))": False,
+    "tl.store(b + tl.extra.cuda.globaltimer(), 1.0)": False,
+}
 
 
 @pytest.fixture(scope="module")
 def compiled(service):
-    bodies = [*STORES, *(f"tl.store(b, {value})" for value in ARITHMETIC)]
+    bodies = [*STORES, *FIXED_ACCESSES, *(f"tl.store(b, {value})" for value in ARITHMETIC)]
     top, forward = HELPER, ""
     for index, body in enumerate(bodies):
         top += f"\n@triton.jit\ndef kernel{index}(a, b, c, n):\n    " + body.replace("\n", "\n    ") + "\n"
@@ -68,6 +97,11 @@ def compiled(service):
 @pytest.mark.parametrize(("body", "parameters"), STORES.items())
 def test_a_store_is_traced_to_its_parameters(compiled, body, parameters):
     assert "".join("abc"[index] for index in compiled[body].stored_parameters) == parameters
+
+
+@pytest.mark.parametrize(("body", "fixed"), FIXED_ACCESSES.items())
+def test_accesses_are_fixed_unless_a_loaded_value_steers_them(compiled, body, fixed):
+    assert compiled[body].has_fixed_accesses == fixed
 
 
 @pytest.mark.parametrize("value", ARITHMETIC)

@@ -1,11 +1,14 @@
-"""Reads a kernel's IR for what the policy needs: where it stores, and which floats it uses."""
+"""Reads a kernel's IR: where it stores, which floats it uses, and whether data steers it."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from kernel_env.v1.plan_pb2 import CompiledKernel
+
+# Values, and the values that they may come from.
+_Flow = tuple[list[Any], list[Any]]
 
 _UPDATES = {"tt.atomic_rmw", "tt.atomic_cas", "tt.descriptor_reduce"}
 _STORES = {"tt.store", "tt.descriptor_store", "tt.descriptor_scatter"} | _UPDATES
@@ -19,6 +22,13 @@ _COMPUTING = re.compile(
     r"math\.|arith\.(add|sub|mul|div|rem|neg|cmp|m(ax|in)(imum|num))f|tt\.(dot|reduce|scan)"
 )
 _ALSO_COMPUTING = {"tt.extern_elementwise", "tt.elementwise_inline_asm", "tt.atomic_rmw", "tt.clampf"}
+# These only compute on their operands, or pass them on.
+_HARMLESS = re.compile(
+    r"(arith|math)\..*|scf\.(while|yield)|cf\.br|tt\.(addptr|bitcast|broadcast|cat|clampf|dot|expand_dims"
+    r"|extern_elementwise|fp_to_fp|join|mulhiui|precise_.*|(reduce|scan)(\.return)?|reshape|splat|split|trans)"
+)
+# How many operands are the address and mask, the bounds, or the condition.
+_LEADING_STEERERS = {"tt.load": 2, "scf.for": 3, "scf.condition": 1, "cf.cond_br": 1}
 _MEMORY_ASM = re.compile(r"\b(st|atom|red|cp|multimem|sust|sured|call|wmma|tensormap)\b")
 _FLOATS = {
     "float64": r"f64",
@@ -46,7 +56,8 @@ def analyse(module: Any) -> CompiledKernel:
     types += " bf16" if any(op.get_name() == "tt.dot_scaled" for op in operations) else ""
     parameters = [entry.args(index) for index in range(entry.get_num_args())]
     traceable = not (names & _UNTRACEABLE or _MEMORY_ASM.search(assembly))
-    sources = _address_sources(operations)
+    flows = list(_flows(operations))
+    sources = _sources(flows, _is_address)
 
     def parameters_behind(accesses: set[str]) -> list[int]:
         reached = _reach(sources, [op.get_operand(0).id() for op in operations if op.get_name() in accesses])
@@ -64,7 +75,22 @@ def analyse(module: Any) -> CompiledKernel:
         float_types=[dtype for dtype, mark in _FLOATS.items() if re.search(mark, types + assembly + symbols)],
         computes=bool(names & _ALSO_COMPUTING) or any(map(_COMPUTING.match, names)),
         reads_grid_size="tt.get_num_programs" in names,
+        has_fixed_accesses=traceable and not assembly.strip() and not _is_steered_by_data(operations, flows),
     )
+
+
+def _is_steered_by_data(operations: list[Any], flows: list[_Flow]) -> bool:
+    loaded = {value.id() for op in operations if op.get_name() in _LOADS for value in _results(op)}
+    steering = [value.id() for op in operations for value in _steerers(op)]
+    return not loaded.isdisjoint(_reach(_sources(flows, lambda value: True), steering))
+
+
+def _steerers(operation: Any) -> list[Any]:
+    """The operands that may decide where it reads or writes, or what runs next. All, unless known not to."""
+    name, operands = operation.get_name(), _operands(operation)
+    if name in _STORES:
+        return [operands[0], *operands[2:]]
+    return [] if _HARMLESS.fullmatch(name) else operands[: _LEADING_STEERERS.get(name)]
 
 
 def _operands(operation: Any) -> list[Any]:
@@ -83,13 +109,13 @@ def _is_address(value: Any) -> bool:
     return "!tt." in str(value.get_type())
 
 
-def _address_sources(operations: list[Any]) -> dict[int, list[int]]:
-    """For each value's id, the addresses that it may directly come from."""
+def _sources(flows: list[_Flow], wanted: Callable[[Any], bool]) -> dict[int, list[int]]:
+    """For each value's id, the wanted values that it may directly come from."""
     sources: dict[int, list[int]] = defaultdict(list)
-    for targets, origins in _flows(operations):
-        addresses = [origin.id() for origin in origins if _is_address(origin)]
+    for targets, origins in flows:
+        ids = [origin.id() for origin in origins if wanted(origin)]
         for target in targets:
-            sources[target.id()] += addresses
+            sources[target.id()] += ids
     return sources
 
 
@@ -102,8 +128,7 @@ def _reach(sources: dict[int, list[int]], pending: list[int]) -> set[int]:
     return reached
 
 
-def _flows(operations: list[Any]) -> Iterator[tuple[list[Any], list[Any]]]:
-    """Pairs of values and the values that they may come from."""
+def _flows(operations: list[Any]) -> Iterator[_Flow]:
     by_region: dict[int, list[Any]] = defaultdict(list)
     for operation in operations:
         if (block := operation.get_block()) is not None:
@@ -124,6 +149,12 @@ def _flows(operations: list[Any]) -> Iterator[tuple[list[Any], list[Any]]]:
             for position, result in enumerate(results):
                 targets = [result, *(values[position] for values in carried)]
                 yield targets, [values[position] for values in (*starts, *exits)]
+        elif name == "scf.while" and len(blocks) == len(exits) == 2:
+            (_, *passed), yielded = exits
+            for target, *origins in zip(_arguments(blocks[0]), _operands(operation), yielded, strict=True):
+                yield [target], origins
+            for origin, *targets in zip(passed, _arguments(blocks[1]), _results(operation), strict=True):
+                yield targets, [origin]
         else:
             # A function's entry block holds the parameters, which come from nowhere.
             joins = blocks[1:] if name == "tt.func" else blocks
