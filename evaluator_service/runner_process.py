@@ -33,6 +33,10 @@ async def exchange(child: Child, job: RunnerJob, limit_s: float) -> RunnerReply:
     return RunnerReply.FromString(await child.receive(limit_s, MAX_REPLY_BYTES))
 
 
+def _is_ready(spare: asyncio.Task[Child]) -> bool:
+    return spare.done() and not spare.exception() and not spare.result().ended
+
+
 class Runner:
     """`index` is the GPU's, or -1 for the CPU."""
 
@@ -128,6 +132,7 @@ class Runner:
             async with self._exchanging:
                 self._pausable = list(self._starting)
                 job.starting_spares[:] = [spare.pid for spare in self._pausable]
+                job.spares_can_wait = any(map(_is_ready, self._spares))
                 reply = await exchange(child, job, JOB_LIMIT_S)
         except (ChildEnded, TimeoutError, SandboxFault) as error:
             self._retire(child, str(error)[-2000:] or "no answer")

@@ -20,6 +20,7 @@ class Device:
         self.is_gpu = gpu_index is not None
         # Process ids, which each job brings.
         self.starting_spares: Sequence[int] = ()
+        self.spares_can_wait = False
         self._watchdog = watchdog
         if gpu_index is None:
             self.torch = torch.device("cpu")
@@ -61,13 +62,27 @@ class Device:
 
     def wait_for_rated_clock(self) -> bool:
         assert self.stopwatch is not None
-        with paused(self.starting_spares):
+        with self.alone():
             return self.stopwatch.gauge.wait_for_rated_clock()
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """Pauses the spares that are starting, unless an enclosing block has."""
+        spares, self.starting_spares = self.starting_spares, ()
+        try:
+            with paused(spares):
+                yield
+        finally:
+            self.starting_spares = spares
+
+    def series_of_runs(self) -> contextlib.AbstractContextManager[None]:
+        """A pause takes as long as a typical run, so a series shares one, unless a spare is needed soon."""
+        return self.alone() if self.spares_can_wait else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def _at_full_speed(self, stopwatch: Stopwatch) -> Iterator[None]:
         start = time.monotonic()
-        with paused(self.starting_spares):
+        with self.alone():
             stopwatch.gauge.settle()
             if self._watchdog:
                 self._watchdog.extend(time.monotonic() - start)

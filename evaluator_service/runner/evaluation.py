@@ -43,20 +43,20 @@ def evaluate(job: JudgeJob, device: Device, reply: RunnerReply) -> None:
         if launcher.chosen:
             # Tuning ran kernels more often than the module would, so its state can't be kept.
             candidate.build()
-        with _judging(reference, candidate.run, verdict) as judge:
-            draw = draws.extra()
-            # A user's first call has the tuning in it, and must be right too.
-            tuning_shows = traits.tuning_feeds_on_itself(job.candidate, job.kernels)
-            rehearsal = candidate.rehearse(draw, checked=tuning_shows)
-            candidate.check_bounds(launcher.chosen)
+        draw = draws.extra()
+        # A user's first call has the tuning in it, and must be right too.
+        tuning_shows = traits.tuning_feeds_on_itself(job.candidate, job.kernels)
+        rehearsal = candidate.rehearse(draw, checked=tuning_shows)
+        candidate.check_bounds(launcher.chosen)
+        with device.series_of_runs(), _judging(reference, candidate.run, verdict) as judge:
             if tuning_shows:
                 judge.check(draw, rehearsal)
                 judge.start_over()
             del rehearsal
             verdict.candidate_ms = slowest_kind_ms(job.kinds, draws, judge.run, device)
-        reply.reference_ms.extend(judge.reference_ms)
-        health.require_quiet(device)
-        _profile(job, launcher, lambda: candidate.step_times(draws.extra()), verdict)
+            reply.reference_ms.extend(judge.reference_ms)
+            health.require_quiet(device)
+            _profile(job, launcher, lambda: candidate.step_times(draws.extra()), verdict)
     verdict.stage = pb.STAGE_TIMED
 
 

@@ -9,7 +9,6 @@ from evaluator_service.runner import compare, kernels
 from evaluator_service.runner.device import Device
 from evaluator_service.runner.faults import DEVICE_ERRORS, Disturbed
 from evaluator_service.runner.fence import fenced_range
-from evaluator_service.runner.pausing import paused
 from evaluator_service.runner.preload import run_common_operators
 
 # Longer than the turn that a GPU gives each of two busy processes.
@@ -46,7 +45,7 @@ def require_quiet(device: Device) -> None:
         return
     if _is_throttled(device):
         raise Disturbed("the GPU has slowed down because of heat or its power supply")
-    with paused(device.starting_spares):
+    with device.alone():
         if _longest_pause_ns(device, WATCH_NS) > MAX_PAUSE_NS:
             raise Disturbed("another process is computing on the GPU")
 

@@ -60,7 +60,7 @@ def serve(channel: Channel) -> None:
 
 def _work(job: RunnerJob, device: Device) -> RunnerReply:
     reply = RunnerReply()
-    device.starting_spares = job.starting_spares
+    device.starting_spares, device.spares_can_wait = job.starting_spares, job.spares_can_wait
     device.keep_room_for_the_driver()
     try:
         match job.WhichOneof("job"):

@@ -33,12 +33,13 @@ def baseline_ms(job: TaskJob, device: Device) -> float:
     draws = Draws(secrets.randbits(62))
     reference = Reference(job.task, device, draws.weights_seed)
     reference.build()
-    if job.kinds:
-        return _on_each_kind_ms(job.kinds, reference, draws, device)
-    # Few runs will do, since no speedup rests on them until a verdict's own runs agree.
-    draw = draws.extra()
-    inputs = None if reference.module.writes_inputs else reference.inputs(draw)
-    return typical_ms(lambda: reference.timed(draw, inputs)[1], least=1, budget_s=QUICK_BUDGET_S)
+    with device.series_of_runs():
+        if job.kinds:
+            return _on_each_kind_ms(job.kinds, reference, draws, device)
+        # Few runs will do, since no speedup rests on them until a verdict's own runs agree.
+        draw = draws.extra()
+        inputs = None if reference.module.writes_inputs else reference.inputs(draw)
+        return typical_ms(lambda: reference.timed(draw, inputs)[1], least=1, budget_s=QUICK_BUDGET_S)
 
 
 def _on_each_kind_ms(kinds: Sequence[Kind], reference: Reference, draws: Draws, device: Device) -> float:

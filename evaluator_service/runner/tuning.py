@@ -49,9 +49,10 @@ class GpuLauncher:
         return self.kernel(launch.kernel).prepare(launch, memory)
 
     def choose(self, choice: Choice, memory: Memory) -> int:
-        if choice.group not in self.chosen:
-            self.chosen[choice.group] = self._tune(choice, memory) if len(choice.options) > 1 else 0
-        return self.chosen[choice.group]
+        if choice.group not in self.chosen and len(choice.options) > 1:
+            with self._device.series_of_runs():
+                self.chosen[choice.group] = self._tune(choice, memory)
+        return self.chosen.setdefault(choice.group, 0)
 
     def _tune(self, choice: Choice, memory: Memory) -> int:
         """Tries every config on a part of its grid, then the close ones in full while that is cheap."""

@@ -314,12 +314,15 @@ class RunnerJob(google.protobuf.message.Message):
     JUDGE_FIELD_NUMBER: builtins.int
     RELEASE_FIELD_NUMBER: builtins.int
     STARTING_SPARES_FIELD_NUMBER: builtins.int
+    SPARES_CAN_WAIT_FIELD_NUMBER: builtins.int
     survey: builtins.bool
     """List the visible GPUs."""
     start: builtins.int
     """Become the runner of the GPU with this index, or of the CPU if it is negative."""
     release: builtins.bool
     """Give cached memory back to the GPU."""
+    spares_can_wait: builtins.bool
+    """Another spare is ready, so those are in no hurry."""
     @property
     def baseline(self) -> Global___TaskJob:
         """Try the reference on each kind of input, and time it."""
@@ -342,9 +345,10 @@ class RunnerJob(google.protobuf.message.Message):
         judge: Global___JudgeJob | None = ...,
         release: builtins.bool = ...,
         starting_spares: collections.abc.Iterable[builtins.int] | None = ...,
+        spares_can_wait: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["audit", b"audit", "baseline", b"baseline", "job", b"job", "judge", b"judge", "release", b"release", "start", b"start", "survey", b"survey"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["audit", b"audit", "baseline", b"baseline", "job", b"job", "judge", b"judge", "release", b"release", "start", b"start", "starting_spares", b"starting_spares", "survey", b"survey"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["audit", b"audit", "baseline", b"baseline", "job", b"job", "judge", b"judge", "release", b"release", "spares_can_wait", b"spares_can_wait", "start", b"start", "starting_spares", b"starting_spares", "survey", b"survey"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["job", b"job"]) -> typing.Literal["survey", "start", "baseline", "audit", "judge", "release"] | None: ...
 
 Global___RunnerJob: typing_extensions.TypeAlias = RunnerJob

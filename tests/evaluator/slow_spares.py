@@ -1,10 +1,11 @@
 """A runner for one made-up GPU. While $HOLD_SPARES exists, one that is starting goes on starting."""
 
+import contextlib
 import os
 import time
 from pathlib import Path
 
-from evaluator_service.runner.pausing import paused
+from evaluator_service.runner.device import Device
 from evaluator_service.sandbox.processes import activity_of
 from kernel_env.v1.workers_pb2 import RunnerJob, RunnerReply
 
@@ -21,7 +22,13 @@ def serve(channel):
     while True:
         channel.send(reply.SerializeToString())
         job = RunnerJob.FromString(channel.receive())
-        with paused(job.starting_spares):
+        device = Device(None)
+        device.starting_spares, device.spares_can_wait = job.starting_spares, job.spares_can_wait
+        # An audit reports from between two runs of a series, and any other job from inside a run.
+        with device.series_of_runs(), contextlib.ExitStack() as run:
+            run.enter_context(device.alone())
+            if job.HasField("audit"):
+                run.close()
             if job.HasField("judge"):
                 os._exit(1)
             reply = RunnerReply(reference_ms=[p for p in job.starting_spares if activity_of(p).stopped])

@@ -58,6 +58,24 @@ def test_a_runner_that_dies_in_a_run_leaves_no_spare_stopped(tmp_path):
     with_starting_spares(tmp_path / "hold", scenario)
 
 
+def test_spares_stand_still_between_runs_only_while_another_is_ready(tmp_path):
+    async def stopped_between_runs(runner):
+        return len((await runner.ask(RunnerJob(audit=TaskJob()))).reference_ms)
+
+    async def scenario(runner, spares):
+        assert await stopped_between_runs(runner) == 0
+        (tmp_path / "hold").unlink()
+        await runner.until_spares_are_ready()
+        (tmp_path / "hold").touch()
+        with pytest.raises(RunnerDied):
+            await runner.ask(RunnerJob(judge=JudgeJob()))
+        while not await stopped_in_a_job(runner):
+            pass
+        assert await stopped_between_runs(runner) == 1
+
+    with_starting_spares(tmp_path / "hold", scenario)
+
+
 def test_a_process_that_is_no_sibling_is_never_stopped():
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other, paused([other.pid]):
         assert not activity_of(other.pid).stopped

@@ -104,6 +104,7 @@ class ScriptedGpu(tuning.GpuLauncher):
     def __init__(self, program_ms, **traits):
         job = JudgeJob(kernels=len(program_ms) * [CompiledKernel(**traits)])
         device = types.SimpleNamespace(deadline=lambda *_: contextlib.nullcontext(), time=self._run)
+        device.series_of_runs = contextlib.nullcontext
         super().__init__(job, device)
         self.grids = collections.defaultdict(list)
         self._program_ms = program_ms
