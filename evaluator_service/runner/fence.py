@@ -5,6 +5,7 @@ import functools
 import torch
 from cuda.bindings import driver
 
+from evaluator_service.rejection import InfrastructureFault
 from evaluator_service.runner.cuda import allocating, checked
 
 # Mapped over and over, so a range of any length costs only this much memory, and stays in L2.
@@ -16,7 +17,12 @@ GAP_BYTES = 256 << 30
 
 def fenced_range(device: torch.device, least_bytes: int = 0) -> range:
     """Its contents mean nothing."""
-    return _mapped(device.index, max(LEAST_BYTES, 1 << (least_bytes - 1).bit_length()))
+    try:
+        return _mapped(device.index, max(LEAST_BYTES, 1 << (least_bytes - 1).bit_length()))
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        raise InfrastructureFault(f"the driver can't map memory for the bounds check: {error}") from error
 
 
 @functools.cache

@@ -40,6 +40,13 @@ def test_a_launch_is_recorded_with_its_grid_arguments_and_line(service):
     assert [kernel.num_warps for kernel in plan.kernels] == [2]
 
 
+@pytest.mark.parametrize(("offset", "aligned"), [(0, True), (1, False), (4, True)])
+def test_a_kernel_assumes_an_aligned_pointer_only_where_it_has_one(service, offset, aligned):
+    plan = service.plan(candidate(f"double[(1,)](x.view(-1)[{offset}:], x, 5, BLOCK=32)\nreturn x"))
+    (kernel,) = plan.kernels
+    assert kernel.ir.count("tt.divisibility") == 1 + aligned
+
+
 def test_init_the_first_call_and_a_steady_call_are_kept_apart(service):
     forward = "if self.kept is None:\n    self.kept = self.weight.exp()\n" + LAUNCH + "return y"
     plan = service.plan(

@@ -36,6 +36,7 @@ def record(job: RecordJob) -> RecordReply:
         recording = Recording(job.gpu)
         if not job.HasField("signature"):
             return RecordReply(plan=recording.task(job.source, job.interpreter_sizes))
+        recording.hooks.keeps_python_launches = job.HasField("interpret")
         plan = recording.candidate(job.source, job.signature)
         if job.HasField("interpret"):
             return RecordReply(runs=interpret(job.interpret, recording.hooks.python_launches))

@@ -70,6 +70,7 @@ class _Compiled:
 class TritonHooks:
     def __init__(self, tape: Tape, host_tensors: HostTensors, gpu: Gpu) -> None:
         self.kernels: list[KernelSource] = []
+        self.keeps_python_launches = False
         # By `launch_key`.
         self.python_launches: dict[bytes, PythonLaunch] = {}
         # Groups whose `best_config` Python has read, so that the runner must not pick another.
@@ -118,7 +119,9 @@ class TritonHooks:
         binder = function.device_caches[0][-1]
         # Python names it when an argument is missing.
         binder.__qualname__ = function.__name__
-        bound, specialization, given_options = binder(*args, **kwargs)
+        # It asks each tensor for its dtype and alignment, which a plain meta tensor tells far sooner.
+        with torch._C.DisableTorchFunction():
+            bound, specialization, given_options = binder(*args, **kwargs)
         key = (function, repr(specialization), repr(given_options))
         if key not in self._kernel_indices:
             # A number that changes is at times a multiple of 16. Triton compiles both forms, but only once.
@@ -181,8 +184,9 @@ class TritonHooks:
         arguments = [part for pair in types_and_values for part in self._flatten(*pair)]
         launch = Launch(kernel=kernel, grid=grid, arguments=arguments)
         self._tape.add(PlanStep(launch=launch))
-        arguments_by_name = {name: self._without_tensors(value) for name, value in bound.items()}
-        self.python_launches[launch_key(launch)] = PythonLaunch(function, arguments_by_name)
+        if self.keeps_python_launches:
+            arguments_by_name = {name: self._without_tensors(value) for name, value in bound.items()}
+            self.python_launches[launch_key(launch)] = PythonLaunch(function, arguments_by_name)
 
     def _flatten(self, kind: Any, value: Any) -> Iterator[LaunchArgument]:
         """The IR's parameters for one Python argument."""
