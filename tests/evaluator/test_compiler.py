@@ -55,8 +55,8 @@ ARITHMETIC = {
     "tl.load(a).to(tl.bfloat16).to(tl.float32)": (False, ["float32", "bfloat16"]),
     "tl.load(a).to(tl.float16) * tl.num_programs(0)": (True, ["float32", "float16"]),
 }
-# Whether each goes to the same places whatever it loads.
 SUM = "total = 0.0\n{}\n    total += tl.load(a + i)\n{}tl.store(b, total)"
+# Whether each goes to the same places whatever it loads.
 FIXED_ACCESSES = {
     "tl.store(b, tl.where(tl.load(a) > 0, tl.exp(tl.load(c)), 0.0), n > 0)": True,
     "tl.store(b, tl.load(a, n > 0, other=tl.load(c)))": True,
