@@ -2,14 +2,15 @@
 
 import secrets
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from grpc import StatusCode
 
 from env_service.environment import Environment, TaskEntry
 from env_service.splits import split_of, stable_hash
 from kernel_env.errors import StatusError
+from kernel_env.task_choice import difficulty_names, split_name, why_unknown
 from kernel_env.v1.env_pb2 import (
     SPLIT_EVAL,
     SPLIT_TRAIN,
@@ -22,26 +23,31 @@ from kernel_env.v1.env_pb2 import (
 
 DEFAULT_PAGE_SIZE = 1_000
 MAX_PAGE_SIZE = 10_000
+_FILTERS_KEPT = 64
 
-_Filter = tuple[Split.ValueType, str]
+# A split, and the difficulties to keep; none keeps all.
+type _Filter = tuple[Split.ValueType, tuple[str, ...]]
 
 
 class TaskIndex:
+    """Answers which tasks there are, and which one a reset gets."""
+
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
+        self._tasks = list(environment.tasks())
         self._splits: dict[str, Split.ValueType] = {}
-        self._listings: dict[_Filter, list[TaskEntry]] = defaultdict(list)
-        self._pools: dict[_Filter, list[str]] = {}
-        for task in environment.tasks():
+        for task in self._tasks:
             if task.id in self._splits:
                 raise ValueError(f"the {environment.name} environment has two tasks with the id {task.id!r}")
             self._splits[task.id] = split_of(task.id)
-            for split in (SPLIT_UNSPECIFIED, self._splits[task.id]):
-                for difficulty in {"", task.difficulty.lower()}:
-                    self._listings[split, difficulty].append(task)
+        self._labels = {task.difficulty for task in self._tasks}
+        self._difficulties = set(difficulty_names(self._labels))
+        self._listing = lru_cache(_FILTERS_KEPT)(self._find_listing)
+        self._pool = lru_cache(_FILTERS_KEPT)(self._find_pool)
 
     def page(self, request: ListTasksRequest) -> ListTasksResponse:
-        tasks = self._listings.get(_filter(request.split, request.difficulty), [])
+        """One page of the tasks that the request's filters keep."""
+        tasks = self._listing(_filter(request.split, request.difficulty))
         token = request.page_token or "0"
         if not (token.isdecimal() and len(token) < 16 and int(token) <= len(tasks)):
             raise StatusError(
@@ -66,6 +72,8 @@ class TaskIndex:
                 return task_id
             message = f"the {self._environment.name} environment has no task {task_id[:200]!r}"
             raise StatusError(StatusCode.NOT_FOUND, message)
+        if unknown := why_unknown(wanted[1], self._difficulties):
+            raise StatusError(StatusCode.NOT_FOUND, unknown)
         pool = self._pool(wanted)
         for task_id in _draw_order(pool, request.seed if request.HasField("seed") else secrets.randbits(64)):
             if await self._environment.is_drawable(task_id):
@@ -77,32 +85,37 @@ class TaskIndex:
         place = bisect_left(pool, stable_hash(task_id), key=stable_hash)
         return task_id in pool[place : place + 1] and await self._environment.is_drawable(task_id)
 
-    def _pool(self, wanted: _Filter) -> Sequence[str]:
-        if wanted in self._listings and wanted not in self._pools:
-            # Shuffled, and the same in whatever order the tasks were loaded.
-            self._pools[wanted] = sorted((task.id for task in self._listings[wanted]), key=stable_hash)
-        return self._pools.get(wanted, ())
+    def _find_listing(self, wanted: _Filter) -> Sequence[TaskEntry]:
+        split, names = wanted
+        labels = {label for label in self._labels if not names or {*names} & {*difficulty_names(label)}}
+        return [
+            task
+            for task in self._tasks
+            if task.difficulty in labels and split in (SPLIT_UNSPECIFIED, self._splits[task.id])
+        ]
+
+    def _find_pool(self, wanted: _Filter) -> Sequence[str]:
+        """The ids to draw from. Sorting by hash shuffles them the same way, whatever order they loaded in."""
+        return sorted((task.id for task in self._listing(wanted)), key=stable_hash)
 
     def _why_no_draw(self, wanted: _Filter, pool: Sequence[str]) -> str:
-        split, difficulty = wanted
+        split, names = wanted
         name = self._environment.name
-        where = f"in the {'eval' if split == SPLIT_EVAL else 'train'} split"
-        if difficulty:
-            where += f" with difficulty {difficulty[:100]!r}"
+        where = f"in the {split_name(split)} split"
+        if names:
+            where += f" with difficulty {' or '.join(names)}"
         if pool:
             return (
                 f"all {len(pool)} {name} tasks {where} are flawed, broken or can't run here; "
                 f"a reset with a task id, such as {pool[0]!r}, shows more"
             )
-        known = sorted({difficulty for _, difficulty in self._listings if difficulty})
-        hint = f"; the difficulties are {', '.join(known[:20])}" if difficulty and known else ""
-        return f"none of the {len(self._splits)} {name} tasks is {where}{hint}"
+        return f"none of the {len(self._splits)} {name} tasks is {where}"
 
 
 def _filter(split: Split.ValueType, difficulty: str) -> _Filter:
     if split not in (SPLIT_UNSPECIFIED, SPLIT_TRAIN, SPLIT_EVAL):
         raise StatusError(StatusCode.INVALID_ARGUMENT, f"unknown split {split}")
-    return split, difficulty.strip().lower()
+    return split, difficulty_names(difficulty)
 
 
 def _draw_order(pool: Sequence[str], seed: int) -> Iterator[str]:

@@ -11,6 +11,7 @@ from grpc import StatusCode
 
 from kernel_env.details import set_detail
 from kernel_env.errors import StatusError
+from kernel_env.task_choice import Difficulties, join_difficulties
 from kernel_env.v1.env_pb2 import (
     SPLIT_UNSPECIFIED,
     Action,
@@ -57,7 +58,7 @@ class Player(ABC, Generic[Answer]):
         seed: int | None = None,
         environment: str = "",
         split: SplitName = None,
-        difficulty: str = "",
+        difficulty: Difficulties = "",
         max_turns: int | None = None,
         episode_id: str | None = None,
         only_if_drawable: bool = False,
@@ -68,7 +69,7 @@ class Player(ABC, Generic[Answer]):
         request = ResetRequest(
             environment=environment,
             split=split_named(split),
-            difficulty=difficulty,
+            difficulty=join_difficulties(difficulty),
             max_turns=max_turns or 0,
             episode_id=episode_id or new_episode_id(),
             only_if_drawable=only_if_drawable,

@@ -20,6 +20,7 @@ from kernel_env import wire
 from kernel_env.connection import Credentials, open_async_channel, open_channel, status_error
 from kernel_env.env_calls import Backoff, Player, RetryPolicy, SplitName, checked_size, split_named
 from kernel_env.env_session import AsyncSession, Session
+from kernel_env.task_choice import Difficulties, join_difficulties
 from kernel_env.v1.env_pb2 import (
     EpisodeState,
     GetStateRequest,
@@ -66,7 +67,7 @@ class EnvClient(_Client, Player[Observation]):
     _open_channel = staticmethod(open_channel)
 
     def list_tasks(
-        self, environment: str = "", *, split: SplitName = None, difficulty: str = ""
+        self, environment: str = "", *, split: SplitName = None, difficulty: Difficulties = ""
     ) -> list[TaskSummary]:
         request, tasks = _first_page(environment, split, difficulty), []
         while (page := self._call(self._stub.ListTasks, request)).next_page_token:
@@ -111,7 +112,7 @@ class AsyncEnvClient(_Client, Player[Coroutine[Any, Any, Observation]]):
     _open_channel = staticmethod(open_async_channel)
 
     async def list_tasks(
-        self, environment: str = "", *, split: SplitName = None, difficulty: str = ""
+        self, environment: str = "", *, split: SplitName = None, difficulty: Difficulties = ""
     ) -> list[TaskSummary]:
         request, tasks = _first_page(environment, split, difficulty), []
         while (page := await self._call(self._stub.ListTasks, request)).next_page_token:
@@ -150,7 +151,10 @@ class AsyncEnvClient(_Client, Player[Coroutine[Any, Any, Observation]]):
                 return response
 
 
-def _first_page(environment: str, split: SplitName, difficulty: str) -> ListTasksRequest:
+def _first_page(environment: str, split: SplitName, difficulty: Difficulties) -> ListTasksRequest:
     return ListTasksRequest(
-        environment=environment, split=split_named(split), difficulty=difficulty, page_size=_PAGE_SIZE
+        environment=environment,
+        split=split_named(split),
+        difficulty=join_difficulties(difficulty),
+        page_size=_PAGE_SIZE,
     )

@@ -14,6 +14,7 @@ from typer import Option
 from kernel_env.service_options import MOCK, ServiceOptions
 from kernel_env_cli.failures import EXIT_ERROR, EXIT_INTERRUPTED
 from kernel_env_cli.services import ENV_FLAGS, EnvAddress, env_address, with_service_flags
+from kernel_env_cli.task_flags import DifficultyNames, Levels, Match, SplitName, TaskIds, chosen_difficulty
 
 if TYPE_CHECKING:
     from trainer.baseline.model import Model
@@ -44,9 +45,11 @@ def baseline(
     ] = None,
     max_turns: Annotated[int | None, Option(min=1, metavar="N", help="[default: the environment's]")] = None,
     samples: Annotated[int, Option(min=1, metavar="N", help="Episodes a task.")] = 1,
-    task: Annotated[list[str] | None, Option(metavar="ID", help="Play this task. May be repeated.")] = None,
-    split: Annotated[str | None, Option(metavar="train|eval", help="[default: both]")] = None,
-    difficulty: Annotated[str, Option(metavar="NAME", help="Such as level1 or easy.")] = "",
+    task: TaskIds = None,
+    level: Levels = None,
+    difficulty: DifficultyNames = None,
+    split: SplitName = "",
+    match: Match = "",
     seed: Annotated[int, Option(metavar="N", help="Decides the order of the tasks.")] = 0,
     temperature: Annotated[float | None, Option(min=0, metavar="T", help="[default: the endpoint's]")] = None,
     max_tokens: Annotated[
@@ -71,8 +74,8 @@ def baseline(
 
     Exits with 2 if the run could not finish or no episode was scored, and otherwise with 0.
     """
-    if task and (split or difficulty):
-        raise typer.BadParameter("give either --task, or --split and --difficulty")
+    if task and (split or difficulty or level or match):
+        raise typer.BadParameter("give either --task, or --split, --level, --difficulty and --match")
     if api_key_env != _KEY_VARIABLE and not os.environ.get(api_key_env):
         # The value is not repeated: it may be the key itself.
         raise typer.BadParameter("no environment variable has that name", param_hint="--api-key-env")
@@ -89,8 +92,9 @@ def baseline(
         model=model,
         environment=environment_key(environment),
         task_ids=tuple(task or ()),
-        split=split and split.lower(),
-        difficulty=difficulty,
+        split=split.lower() or None,
+        difficulty=chosen_difficulty(level, difficulty),
+        match=match,
         samples=samples,
         seed=seed,
         max_turns=max_turns,

@@ -1,47 +1,28 @@
 """Chooses and prints the tasks of `kernel-env tasks`."""
 
 import json
-import random
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from env_service.kernel_tasks.catalog import Catalog, TaskEntry, load_catalog
 from env_service.splits import split_of
 from kernel_env.errors import StatusError
 from kernel_env.service_options import MOCK, ServiceOptions
-from kernel_env.v1.env_pb2 import SPLIT_EVAL, TaskSummary
+from kernel_env.task_choice import TaskChoice, level_difficulty, split_name
+from kernel_env.v1.env_pb2 import TaskSummary
 
 _MAX_ID_COLUMN = 80
-_Task = TypeVar("_Task", TaskEntry, TaskSummary)
 
 
-@dataclass(frozen=True)
-class Choice:
-    split: str
-    match: str
-    sample: int | None
-    seed: int
-
-    def of(self, tasks: Iterable[_Task], levels: Sequence[int] | None = None) -> list[_Task]:
-        if self.split.lower() not in ("", "train", "eval"):
-            raise ValueError(f"--split takes train or eval, not {self.split!r}")
-        every = list(tasks)
-        kept = [
-            task
-            for task in every
-            if (not levels or getattr(task, "level", None) in levels)
-            and self.match.lower() in task.id.lower()
-            and (not self.split or _split(task.id) == self.split.lower())
-        ]
-        if not kept:
-            raise ValueError(f"the filters leave none of the {len(every)} tasks")
-        if self.sample is None or self.sample >= len(kept):
-            return kept
-        drawn = random.Random(self.seed).sample(range(len(kept)), self.sample)
-        return [kept[index] for index in sorted(drawn)]
+def choose(catalog: Catalog, ids: Iterable[str], choice: TaskChoice) -> list[TaskEntry]:
+    """The kernel tasks that the choice keeps, of the named ones, or with no ids, of all."""
+    entries = map(catalog.entry, dict.fromkeys(ids) or catalog.ids)
+    listed = [
+        TaskSummary(id=each.id, split=split_of(each.id), difficulty=level_difficulty(each.level))
+        for each in entries
+    ]
+    return [catalog.entry(task.id) for task in choice.of(listed)]
 
 
 def load(paths: Sequence[Path]) -> Catalog:
@@ -51,14 +32,17 @@ def load(paths: Sequence[Path]) -> Catalog:
     return catalog
 
 
-def offered(environment: str, paths: Sequence[Path]) -> list[TaskSummary]:
-    """As a service lists them. That judges nothing, so the mock will do."""
+def offered(environment: str, paths: Sequence[Path], ids: Sequence[str] = ()) -> list[TaskSummary]:
+    """The named tasks, or all, as a service lists them. Listing judges nothing, so the mock will do."""
     from kernel_env.env_client import EnvClient
     from kernel_env.local import local_services
 
     options = ServiceOptions(environment=environment, tasks=paths, evaluator=MOCK)
     with local_services(options) as services, EnvClient(services.env) as env:
-        return list(env.list_tasks())
+        listed = {task.id: task for task in env.list_tasks()}
+    if unknown := [task_id for task_id in ids if task_id not in listed]:
+        raise ValueError(f"the {environment} environment lists no task {unknown[0]!r}")
+    return [listed[task_id] for task_id in dict.fromkeys(ids or listed)]
 
 
 def print_offered(tasks: Sequence[TaskSummary], *, as_json: bool) -> None:
@@ -92,4 +76,4 @@ def _print_table(heading: str, values: dict[str, str]) -> None:
 
 
 def _split(task_id: str) -> str:
-    return "eval" if split_of(task_id) == SPLIT_EVAL else "train"
+    return split_name(split_of(task_id))

@@ -8,19 +8,21 @@ import typer
 from typer import Argument, Option
 
 from kernel_env.service_options import ServiceOptions
+from kernel_env.task_choice import TaskChoice
 from kernel_env_cli.progress import progress_bar
 from kernel_env_cli.services import EVALUATOR_FLAGS, Tasks, evaluator_address, with_service_flags
+from kernel_env_cli.task_flags import (
+    DifficultyNames,
+    Levels,
+    Match,
+    Sample,
+    SplitName,
+    TaskIds,
+    chosen_difficulty,
+)
 
 app = typer.Typer(rich_markup_mode=None)
 
-Levels = Annotated[list[int] | None, Option("--level", metavar="N", help="Only this level. May be repeated.")]
-Match = Annotated[
-    str, Option("--match", metavar="TEXT", help="Only ids that contain this text, in any letter case.")
-]
-Splits = Annotated[str, Option("--split", metavar="train|eval", help="Only this split.")]
-Sample = Annotated[
-    int | None, Option("--sample", metavar="N", min=1, help="Only this many, drawn at random.")
-]
 Seed = Annotated[int, Option("--seed", metavar="N", help="The same seed gives the same tasks.")]
 Json = Annotated[bool, Option("--json", help="One JSON object a line.")]
 
@@ -32,8 +34,10 @@ def list_tasks(
     environment: Annotated[
         str, Option(metavar="NAME", help="List what this environment offers, such as sql, by difficulty.")
     ] = "",
+    task: TaskIds = None,
     level: Levels = None,
-    split: Splits = "",
+    difficulty: DifficultyNames = None,
+    split: SplitName = "",
     match: Match = "",
     sample: Sample = None,
     seed: Seed = 0,
@@ -49,14 +53,17 @@ def list_tasks(
         return
     from kernel_env_cli import task_listing
 
-    choice = task_listing.Choice(split, match, sample, seed)
+    choice = TaskChoice(
+        difficulty=chosen_difficulty(level, difficulty), split=split, match=match, sample=sample, seed=seed
+    )
     if not environment:
-        entries = choice.of(task_listing.load(tasks or []), level)
+        entries = task_listing.choose(task_listing.load(tasks or []), task or (), choice)
         task_listing.print_kernel_tasks(entries, as_json=as_json, with_source=source)
-    elif level or source:
-        raise typer.BadParameter("--level and --source don't go with --environment")
+    elif source:
+        raise typer.BadParameter("--source doesn't go with --environment")
     else:
-        task_listing.print_offered(choice.of(task_listing.offered(environment, tasks or [])), as_json=as_json)
+        offered = task_listing.offered(environment, tasks or [], task or ())
+        task_listing.print_offered(choice.of(offered), as_json=as_json)
 
 
 @app.command()
@@ -77,8 +84,10 @@ def show(
 def audit(
     services: ServiceOptions,
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="[default: all]")] = None,
+    task: TaskIds = None,
     level: Levels = None,
-    split: Splits = "",
+    difficulty: DifficultyNames = None,
+    split: SplitName = "",
     match: Match = "",
     sample: Sample = None,
     seed: Seed = 0,
@@ -92,11 +101,12 @@ def audit(
     Exits with 1 if a task is flawed, broken or not runnable, and with 2 if the evaluator failed.
     """
     from kernel_env_cli.task_audit import run_audit
-    from kernel_env_cli.task_listing import Choice, load
+    from kernel_env_cli.task_listing import choose, load
 
-    catalog = load(services.task_paths)
-    named = [catalog.entry(task_id) for task_id in dict.fromkeys(ids or catalog.ids)]
-    entries = Choice(split, match, sample, seed).of(named, level)
+    choice = TaskChoice(
+        difficulty=chosen_difficulty(level, difficulty), split=split, match=match, sample=sample, seed=seed
+    )
+    entries = choose(load(services.task_paths), [*(ids or ()), *(task or ())], choice)
     with evaluator_address(services) as address:
         status = run_audit(address, entries, as_json=as_json, record_only=record_only)
     raise typer.Exit(status)

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from kernel_env.service_options import ServiceOptions
 from kernel_env_cli.services import ENV_FLAGS, EnvAddress, with_service_flags
+from kernel_env_cli.task_flags import DifficultyNames, Levels, TaskIds, chosen_difficulty
 
 
 @with_service_flags(*ENV_FLAGS)
@@ -20,6 +21,9 @@ def train(
     environment: Annotated[
         str | None, Option(metavar="NAME", help="kernel, sql, countdown or module:Class. [default: kernel]")
     ] = None,
+    task: TaskIds = None,
+    level: Levels = None,
+    difficulty: DifficultyNames = None,
     steps: Annotated[int | None, Option(help="Optimiser steps. [default: 100]")] = None,
     max_turns: Annotated[int | None, Option(help="[default: the environment's]")] = None,
     lora_rank: Annotated[int | None, Option(help="0 trains the full weights. [default: 0]")] = None,
@@ -46,6 +50,8 @@ def train(
         "model": model,
         "out": out,
         "environment": environment,
+        "task_ids": task or None,
+        "difficulty": chosen_difficulty(level, difficulty) or None,
         "steps": steps,
         "max_turns": max_turns,
         "lora_rank": lora_rank,

@@ -18,6 +18,7 @@ from env_service.kernel_tasks.catalog import load_catalog
 from env_service.rubrics import load_rubric
 from kernel_env.errors import StatusError
 from kernel_env.precheck_pool import PrecheckPool
+from kernel_env.task_choice import level_difficulty
 from kernel_env.v1.env_pb2 import Reply
 from kernel_env.v1.evaluator_pb2 import Backend, EvaluateRequest
 from kernel_env.v1.kernel_pb2 import KernelAction, KernelObservation, KernelState
@@ -60,7 +61,7 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
 
     def tasks(self) -> Iterator[TaskEntry]:
         for entry in self._catalog:
-            yield TaskEntry(entry.id, "" if entry.level is None else f"level{entry.level}")
+            yield TaskEntry(entry.id, level_difficulty(entry.level))
 
     def has_unlisted_task(self, task_id: str) -> bool:
         # The catalog's own NOT_FOUND names the nearest ids.

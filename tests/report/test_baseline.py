@@ -125,7 +125,7 @@ def test_an_evaluator_fault_is_an_error_and_not_a_reward(baseline, endpoint, lin
     [
         (("--environment", "chess"), "chess"),
         (("--split", "test"), "train or eval"),
-        (("--difficulty", "impossible"), "its difficulties are: easy, hard, medium"),
+        (("--difficulty", "impossible"), "the difficulties are easy, hard, medium"),
         (("--max-turns", 999), "the limit is 256"),
         (("--episodes", 0), "--episodes"),
         (("--extra-body", "[1]"), "give an object"),

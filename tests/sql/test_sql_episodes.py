@@ -127,6 +127,16 @@ def test_no_one_answer_fits_many_questions():
     assert max(map(answers.count, answers)) <= 2
 
 
+@pytest.mark.parametrize("several", [["hard", "Medium"], "medium, hard"])
+def test_several_difficulties_are_listed_and_drawn_together(env, several):
+    listed = {task.id: task.difficulty for task in env.list_tasks(difficulty=several)}
+    assert len(listed) == 48
+    drawn = [env.reset(seed=seed, difficulty=several).task_id for seed in range(12)]
+    assert {listed[task] for task in drawn} == {"medium", "hard"}
+    with status("NOT_FOUND", "'hrad'; the difficulties are easy, hard, medium"):
+        env.reset(difficulty=["easy", "hrad"])
+
+
 @pytest.mark.parametrize("difficulty", ["easy", "medium", "hard"])
 def test_questions_can_be_filtered_by_difficulty(env, difficulty):
     listed = {task.id for task in env.list_tasks(difficulty=difficulty)}

@@ -43,6 +43,12 @@ def test_filters_combine():
     assert [(row["id"], row["level"], row["split"]) for row in listed] == [("starter/softmax", 1, "eval")]
 
 
+def test_levels_and_difficulties_add_up():
+    assert {row["level"] for row in rows(tasks("--json", "--level", 3, "--difficulty", "Level1"))} == {1, 3}
+    listed = rows(tasks("--environment", "sql", "--json", "--difficulty", "easy", "--difficulty", "hard"))
+    assert Counter(row["difficulty"] for row in listed) == {"easy": 24, "hard": 24}
+
+
 def test_a_sample_depends_only_on_its_seed():
     first, again, other = (rows(tasks("--json", "--sample", 5, "--seed", seed)) for seed in (1, 1, 2))
     assert len(first) == 5 and first == again != other
@@ -63,8 +69,9 @@ def test_show_prints_the_source_or_the_solution():
     [
         (["show", "relu"], "did you mean starter/relu"),
         (["audit", "relu"], "did you mean starter/relu"),
-        (["--environment", "sql", "--level", 1], "don't go with --environment"),
-        (["--level", 9], "leave none"),
+        (["--environment", "sql", "--source"], "doesn't go with --environment"),
+        (["--level", 1, "--level", 9], "'level9'; the difficulties are level1, level2, level3"),
+        (["--match", "nothing"], "leave none"),
         (["--split", "test"], "train or eval"),
         (["--level", 1, "audit"], "put options after"),
     ],

@@ -64,5 +64,7 @@ def _resume(
 def _record(settings: Settings, tasks: Sequence[str]) -> dict[str, object]:
     values = asdict(settings)
     scoring = values.pop("scoring")
+    # The digest stands for the tasks that `match` picked.
+    del values["match"]
     digest = hashlib.sha256(json.dumps(sorted(tasks)).encode()).hexdigest()[:16]
     return {**values, **scoring, "task_list": f"{len(tasks)}:{digest}"}

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from kernel_env.env_client import AsyncEnvClient, EnvClient
 from kernel_env.errors import SetupError
+from kernel_env.task_choice import TaskChoice
 from trainer.baseline.folder import claim, write_summary
 from trainer.baseline.model import Model
 from trainer.baseline.play import play_episodes
@@ -96,17 +97,10 @@ def _ordered_tasks(address: str, settings: Settings) -> list[str]:
     """Listed tasks are shuffled, so that the first few episodes are a fair sample."""
     # Asked for even beside named tasks: it refuses a wrong address or environment before anything is written.
     with EnvClient(address) as env:
-        listed = env.list_tasks(settings.environment, split=settings.split, difficulty=settings.difficulty)
-        if settings.task_ids:
-            return list(dict.fromkeys(settings.task_ids))
-        if not listed:
-            known = ", ".join(
-                sorted({task.difficulty for task in env.list_tasks(settings.environment)} - {""})
-            )
-            raise SetupError(
-                f"the {settings.environment} environment has no task of that split and difficulty; "
-                f"its difficulties are: {known or 'none'}"
-            )
-    tasks = sorted(task.id for task in listed)
+        listed = env.list_tasks(settings.environment)
+    if settings.task_ids:
+        return list(dict.fromkeys(settings.task_ids))
+    choice = TaskChoice(difficulty=settings.difficulty, split=settings.split, match=settings.match)
+    tasks = sorted(task.id for task in choice.of(listed))
     random.Random(settings.seed).shuffle(tasks)
     return tasks

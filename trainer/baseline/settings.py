@@ -10,10 +10,11 @@ class Settings:
 
     model: str
     environment: str = "kernel"
-    # With none, the tasks that the service lists for `split` and `difficulty`.
+    # With none, the tasks that the service lists for `split`, `difficulty` and `match`.
     task_ids: tuple[str, ...] = ()
     split: str | None = None
     difficulty: str = ""
+    match: str = ""
     # Episodes on one task before the next is taken.
     samples: int = 1
     # Decides the order of the tasks.
