@@ -18,8 +18,8 @@ from kernel_env.local import ServiceOptions, local_services
 from kernel_env.v1.evaluator_pb2 import EvaluateRequest
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.v1.verdict_pb2 import POLICY_ANY, Verdict
-from kernel_env_cli.submissions import Sources, Submission, read_batch
-from kernel_env_cli.verdict_output import as_json_line
+from kernel_env_cli.evaluate.output import as_json_line
+from kernel_env_cli.evaluate.submissions import Sources, Submission, read_batch
 
 
 @dataclass(frozen=True)

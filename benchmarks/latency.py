@@ -10,7 +10,7 @@ from collections import defaultdict
 from benchmarks.common import evaluator_address, parser_with_candidates, quantile, read_pairs
 from kernel_env.evaluator_client import EvaluatorClient
 from kernel_env.verdicts import stage_name
-from kernel_env_cli.verdict_output import as_json_line
+from kernel_env_cli.evaluate.output import as_json_line
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ import grpc
 
 from env_service.episodes import Episodes
 from kernel_env.errors import StatusError
-from kernel_env.guard import as_status
+from kernel_env.server.guard import as_status
 from kernel_env.v1.env_pb2 import RolloutError, RolloutRequest, RolloutResponse
 
 # Past either, the stream is not read until answers have gone out, so a client is slowed and not refused.

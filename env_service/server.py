@@ -17,7 +17,7 @@ from env_service.rollout import RolloutStream
 from env_service.store import Store
 from kernel_env.errors import SetupError, StatusError
 from kernel_env.evaluator import Evaluator
-from kernel_env.serving import ServerOptions, serving
+from kernel_env.server.serving import ServerOptions, serving
 from kernel_env.v1 import env_pb2 as pb
 from kernel_env.v1.env_pb2_grpc import EnvServiceServicer, add_EnvServiceServicer_to_server
 

@@ -12,14 +12,15 @@ from prometheus_client import Counter, Gauge, Histogram
 from evaluator_service.fair_queue import FairQueue
 from kernel_env.errors import StatusError
 from kernel_env.evaluator import Evaluator
+from kernel_env.precheck.rules import check_size
 from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest, EvaluateRequest, GetCapabilitiesResponse
 from kernel_env.v1.task_pb2 import KernelTask, TaskDescription
-from kernel_env.v1.verdict_pb2 import STAGE_FORMAT, Baseline, Policy, Stage, Verdict
-from kernel_env.verdicts import MAX_CODE_BYTES, make_verdict, stage_name
+from kernel_env.v1.verdict_pb2 import Baseline, Policy, Stage, Verdict
+from kernel_env.verdicts import MAX_CODE_BYTES, stage_name
 from kernel_env.wire import MAX_QUEUE, current_client
 
-# With room for an id. It bounds the memory that a full queue holds.
-_MAX_TASK_BYTES = MAX_CODE_BYTES + 4096
+# With the limits on source and code, this bounds the memory that a full queue holds.
+_MAX_TASK_ID_BYTES = 4096
 _RESIZE_EVERY_S = 0.25
 _BUCKETS_S = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
 
@@ -40,7 +41,7 @@ class _Admission:
     def __init__(self, evaluator: Evaluator, max_queue: int) -> None:
         self._evaluator = evaluator
         self._evaluations = FairQueue(1, max_queue)
-        # Apart, so that a new episode does not wait behind every step of the others.
+        # A queue of their own, so that a reset, which needs a description, does not wait behind every step.
         self._descriptions = FairQueue(1, max_queue)
         _WAITING.set_function(lambda: self._evaluations.waiting)
         _RUNNING.set_function(lambda: self._evaluations.running)
@@ -69,7 +70,7 @@ class _Admission:
 
     async def resize(self) -> None:
         with suppress(StatusError):
-            # With no slot, calls would wait for ever rather than learn what is wrong.
+            # Keep one slot even if the evaluator has none, so that calls get its error and do not hang.
             slots = max(1, (await self.capabilities()).concurrency)
             self._evaluations.resize(slots)
             self._descriptions.resize(slots)
@@ -95,7 +96,10 @@ class _Admission:
 
 @asynccontextmanager
 async def admitted(evaluator: Evaluator, max_queue: int = MAX_QUEUE) -> AsyncIterator[Evaluator]:
-    """The evaluator, given no more at once than its capabilities say. A cancelled call frees its place."""
+    """Yields the evaluator behind a fair queue, which lets in as many calls at once as its `concurrency`.
+
+    Requests are checked here and nowhere else. A cancelled call frees its place.
+    """
     admission = _Admission(evaluator, max_queue)
     await admission.resize()
     follower = asyncio.create_task(admission.follow_capacity())
@@ -106,21 +110,17 @@ async def admitted(evaluator: Evaluator, max_queue: int = MAX_QUEUE) -> AsyncIte
 
 
 def _check(request: EvaluateRequest) -> Verdict | None:
-    """Answers what needs no place in the queue."""
+    """Raises for a malformed request, and gives a verdict for code that is empty or too long."""
     _check_task(request.task)
     if request.policy not in Policy.values():
         raise StatusError(StatusCode.INVALID_ARGUMENT, f"unknown policy {request.policy}")
     if request.baseline not in Baseline.values():
         raise StatusError(StatusCode.INVALID_ARGUMENT, f"unknown baseline {request.baseline}")
-    if len(request.code.encode()) > MAX_CODE_BYTES:
-        return make_verdict(STAGE_FORMAT, f"The code is too long: the limit is {MAX_CODE_BYTES // 1024} KiB.")
-    if not request.code.strip():
-        return make_verdict(STAGE_FORMAT, "The code is empty. Answer with a module that defines ModelNew.")
-    return None
+    return check_size(request.code)
 
 
 def _check_task(task: KernelTask) -> None:
-    if task.ByteSize() > _MAX_TASK_BYTES:
+    if len(task.source.encode()) > MAX_CODE_BYTES or task.ByteSize() > MAX_CODE_BYTES + _MAX_TASK_ID_BYTES:
         raise StatusError(StatusCode.INVALID_ARGUMENT, f"the task is over {MAX_CODE_BYTES // 1024} KiB")
     if not task.source.strip():
         raise StatusError(

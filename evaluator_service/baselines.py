@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from grpc import StatusCode
 
 from evaluator_service import metrics
-from evaluator_service.cache import DiskCache, SharedWork, content_key
+from evaluator_service.cache import DiskCache, content_key
 from evaluator_service.native_timing import NativeTimer
 from evaluator_service.plan import traits
 from evaluator_service.plan.traits import Kinds
@@ -18,6 +18,7 @@ from evaluator_service.rejection import InfrastructureFault
 from evaluator_service.runner_pool import RunnerPool
 from evaluator_service.runner_process import Runner, RunnerDied
 from kernel_env.errors import StatusError
+from kernel_env.server.shared_work import SharedWork
 from kernel_env.v1.task_pb2 import FLAW_BASELINE_OFF, KernelTask, TaskAudit
 from kernel_env.v1.verdict_pb2 import BASELINE_COMPILE, BASELINE_EAGER, INPUT_KIND_TASK, Timings
 from kernel_env.v1.workers_pb2 import NativeReply, RunnerJob, RunnerReply, TaskJob

@@ -1,23 +1,19 @@
 """Bounded caches, keyed by content and toolchain. Only the service writes to them."""
 
-import asyncio
 import contextlib
 import functools
 import hashlib
 import sqlite3
 import time
 import zlib
-from collections import Counter
-from collections.abc import Callable, Coroutine
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import structlog
 
 from evaluator_service import metrics
 
-T = TypeVar("T")
 MAX_DISK_BYTES = 2 << 30
 # SQLite reuses freed pages, so dropping old entries now and then bounds the file.
 _UNTRIMMED_SHARE = 1 / 64
@@ -122,26 +118,3 @@ class DiskCache:
 
 def _checksum(key: bytes, value: bytes) -> bytes:
     return zlib.crc32(value, zlib.crc32(key)).to_bytes(_CHECKSUM_BYTES)
-
-
-class SharedWork(Generic[T]):
-    """Callers with one key share one computation, which stops when the last of them gives up."""
-
-    def __init__(self) -> None:
-        self._tasks: dict[bytes, asyncio.Task[T]] = {}
-        self._waiting: Counter[bytes] = Counter()
-
-    def is_running(self, key: bytes) -> bool:
-        return key in self._tasks
-
-    async def result(self, key: bytes, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        if key not in self._tasks:
-            self._tasks[key] = asyncio.create_task(work())
-        self._waiting[key] += 1
-        try:
-            return await asyncio.shield(self._tasks[key])
-        finally:
-            self._waiting[key] -= 1
-            if not self._waiting[key]:
-                del self._waiting[key]
-                self._tasks.pop(key).cancel()

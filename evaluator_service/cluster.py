@@ -16,10 +16,10 @@ import ray
 import structlog
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from evaluator_service.pool import EvaluatorPool
 from kernel_env.connection import Credentials
 from kernel_env.errors import SetupError
 from kernel_env.local import local_services
-from kernel_env.pool import EvaluatorPool
 from kernel_env.service_options import MOCK, ServiceOptions
 from kernel_env.wire import TOKEN_VARIABLE
 

@@ -5,12 +5,13 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 
-from evaluator_service.cache import DiskCache, SharedWork, content_key
+from evaluator_service.cache import DiskCache, content_key
 from evaluator_service.feedback import with_printed_cause
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.validate import check_launches
 from evaluator_service.rejection import PTXAS_KILLED, InfrastructureFault, Rejected
 from evaluator_service.sandbox.fork_server import Ending, ForkServer
+from kernel_env.server.shared_work import SharedWork
 from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.plan_pb2 import ChoiceOption, CompiledKernel, KernelSource, Plan, PlanStep
 from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, STAGE_TIMEOUT, Timings

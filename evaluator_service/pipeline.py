@@ -25,7 +25,7 @@ from evaluator_service.runner_pool import RunnerPool
 from evaluator_service.sandbox.confinement import Confinement, SandboxUnavailable, layers_in_force
 from evaluator_service.sandbox.fork_server import ForkServer, SandboxFault
 from kernel_env.errors import SetupError, StatusError
-from kernel_env.precheck_pool import PrecheckPool
+from kernel_env.precheck.pool import SharedPrecheck
 from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest, EvaluateRequest, GetCapabilitiesResponse
 from kernel_env.v1.plan_pb2 import View
@@ -80,7 +80,7 @@ async def open_evaluator(options: EvaluatorOptions) -> AsyncIterator["Pipeline"]
             raise SetupError(str(errors.exceptions[0])) from None
         cache = stack.enter_context(contextlib.closing(DiskCache(options.cache_dir)))
         native = await stack.enter_async_context(contextlib.aclosing(NativeTimer(weak)))
-        stack.push_async_callback((precheck := PrecheckPool()).close)
+        stack.push_async_callback((precheck := SharedPrecheck()).close)
         gpu, interpreting = pool.result().runners[0].gpu, not pool.result().on_gpu
         yield Pipeline(
             precheck,
@@ -96,7 +96,7 @@ async def open_evaluator(options: EvaluatorOptions) -> AsyncIterator["Pipeline"]
 class Pipeline:
     def __init__(
         self,
-        precheck: PrecheckPool,
+        precheck: SharedPrecheck,
         recorders: Recorders,
         compilers: Compilers,
         pool: RunnerPool,
@@ -133,8 +133,6 @@ class Pipeline:
         return description
 
     async def evaluate(self, request: EvaluateRequest) -> pb.Verdict:
-        if request.policy not in pb.Policy.values() or request.baseline not in pb.Baseline.values():
-            raise StatusError(StatusCode.INVALID_ARGUMENT, "unknown policy or baseline")
         return await _retrying(lambda: self._evaluate(request))
 
     async def _evaluate(self, request: EvaluateRequest) -> pb.Verdict:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
-from evaluator_service.cache import DiskCache, SharedWork, content_key
+from evaluator_service.cache import DiskCache, content_key
 from evaluator_service.feedback import with_printed_cause, without_folders
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan import traits
@@ -16,6 +16,7 @@ from evaluator_service.plan.validate import MAX_PLAN_BYTES, validate_candidate, 
 from evaluator_service.rejection import Rejected
 from evaluator_service.sandbox.fork_server import Ending, ForkServer
 from kernel_env.errors import StatusError
+from kernel_env.server.shared_work import SharedWork
 from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.plan_pb2 import Buffer, Plan
 from kernel_env.v1.task_pb2 import KernelTask
@@ -28,7 +29,6 @@ from kernel_env.v1.verdict_pb2 import (
     Timings,
 )
 from kernel_env.v1.workers_pb2 import InterpretedRuns, JudgeJob, RecordJob, RecordReply
-from kernel_env.verdicts import MAX_CODE_BYTES
 
 # A task's author is not being scored, and the interpreter is slow through no fault of the kernel.
 PATIENT_FACTOR = 4
@@ -68,12 +68,6 @@ class Recorders:
         self._recording: SharedWork[bytes] = SharedWork()
 
     async def task(self, task: KernelTask) -> RecordedTask:
-        if not task.source.strip():
-            raise StatusError(StatusCode.INVALID_ARGUMENT, "the task has no source")
-        if len(task.source.encode()) > MAX_CODE_BYTES:
-            raise StatusError(
-                StatusCode.INVALID_ARGUMENT, f"the task's source is over {MAX_CODE_BYTES:,} bytes"
-            )
         source = as_python_reads_it(task.source)
         key = content_key("task", source, self._gpu.name, str(self._interpreting))
         try:

@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 from kernel_env.evaluator import Evaluator
-from kernel_env.serving import ServerOptions, serving
+from kernel_env.server.serving import ServerOptions, serving
 from kernel_env.v1 import evaluator_pb2 as pb
 from kernel_env.v1.evaluator_pb2_grpc import EvaluatorServiceServicer, add_EvaluatorServiceServicer_to_server
 

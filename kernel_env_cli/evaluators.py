@@ -9,9 +9,9 @@ from importlib.util import find_spec
 from evaluator_service.admission import admitted
 from evaluator_service.mock import DEFAULT_CONCURRENCY, MockEvaluator, read_script
 from evaluator_service.options import EvaluatorOptions, default_cache_dir
+from evaluator_service.pool import EvaluatorPool
 from kernel_env.errors import SetupError
 from kernel_env.evaluator import Evaluator
-from kernel_env.pool import EvaluatorPool
 from kernel_env.service_options import MOCK, NO_EVALUATOR, ServiceOptions
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.v1.verdict_pb2 import BASELINE_EAGER, POLICY_STRICT, Baseline, Policy

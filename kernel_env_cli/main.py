@@ -7,12 +7,12 @@ import typer
 
 from kernel_env_cli.baseline import baseline
 from kernel_env_cli.demo import demo
-from kernel_env_cli.evaluate import evaluate
+from kernel_env_cli.evaluate.command import evaluate
 from kernel_env_cli.failures import OneLineErrors
-from kernel_env_cli.openenv import openenv
+from kernel_env_cli.openenv.command import openenv
 from kernel_env_cli.report import report
-from kernel_env_cli.serve import serve
-from kernel_env_cli.tasks import app as tasks
+from kernel_env_cli.serve.command import serve
+from kernel_env_cli.tasks.command import app as tasks
 from kernel_env_cli.train import train
 
 app = typer.Typer(

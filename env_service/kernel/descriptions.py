@@ -1,11 +1,10 @@
 """What the evaluator has said about tasks. Each question is asked once."""
 
-import asyncio
-
 from grpc import StatusCode
 
 from kernel_env.errors import StatusError
 from kernel_env.evaluator import Evaluator
+from kernel_env.server.shared_work import SharedWork
 from kernel_env.v1.evaluator_pb2 import Backend, DescribeTaskRequest
 from kernel_env.v1.task_pb2 import KernelTask, TaskDescription
 
@@ -19,7 +18,8 @@ class Descriptions:
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
         self._answers: dict[_Question, TaskDescription] = {}
-        self._asking: dict[_Question, asyncio.Task[TaskDescription]] = {}
+        # An audit can outlast a client's deadline. It goes on, so that the client's next try finds it done.
+        self._asking: SharedWork[TaskDescription] = SharedWork(outlives_callers=True)
 
     async def describe(self, task: KernelTask, backend: Backend.ValueType, *, audit: bool) -> TaskDescription:
         """A broken task is described as not runnable. Without `audit`, the task need not be run."""
@@ -27,17 +27,11 @@ class Descriptions:
         question = (task.id, backend, audit)
         if question in self._answers:
             return self._answers[question]
-        if question not in self._asking:
-            request = DescribeTaskRequest(task=task, skip_audit=not audit)
-            asking = self._asking[question] = asyncio.create_task(self._ask(question, request))
-            # A fault is not worth asyncio's warning when every reset that asked has been cancelled.
-            asking.add_done_callback(lambda asked: asked.cancelled() or asked.exception())
-        # Other resets may be waiting for the same answer.
-        return await asyncio.shield(self._asking[question])
+        request = DescribeTaskRequest(task=task, skip_audit=not audit)
+        return await self._asking.result(question, lambda: self._ask(question, request))
 
     def close(self) -> None:
-        for asking in self._asking.values():
-            asking.cancel()
+        self._asking.cancel_all()
 
     async def _ask(self, question: _Question, request: DescribeTaskRequest) -> TaskDescription:
         try:
@@ -46,6 +40,4 @@ class Descriptions:
             if error.code is not StatusCode.FAILED_PRECONDITION:
                 raise
             self._answers[question] = TaskDescription(runnable=False, reason=error.message)
-        finally:
-            del self._asking[question]
         return self._answers[question]

@@ -17,7 +17,7 @@ from env_service.kernel.prompt import write_prompt
 from env_service.kernel_tasks.catalog import load_catalog
 from env_service.rubrics import load_rubric
 from kernel_env.errors import StatusError
-from kernel_env.precheck_pool import PrecheckPool
+from kernel_env.precheck.pool import SharedPrecheck
 from kernel_env.task_choice import level_difficulty
 from kernel_env.v1.env_pb2 import Reply
 from kernel_env.v1.evaluator_pb2 import Backend, EvaluateRequest
@@ -56,7 +56,7 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
         for note in self._catalog.skipped_notes():
             log.warning("tasks_skipped", note=note)
         self._descriptions = Descriptions(setup.evaluator)
-        self._precheck = PrecheckPool()
+        self._precheck = SharedPrecheck()
         self._undrawable: set[tuple[str, Backend.ValueType]] = set()
 
     def tasks(self) -> Iterator[TaskEntry]:

@@ -3,10 +3,7 @@
 import asyncio
 import json
 import signal
-import sys
-from asyncio.subprocess import PIPE, Process
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,16 +12,18 @@ from grpc import StatusCode
 from env_service.sql import worker
 from env_service.sql.worker import Cell
 from kernel_env.errors import StatusError
+from kernel_env.server.worker_pool import WorkerEnded, WorkerPool
 
 QUERY_SECONDS = 5.0
 MAX_QUERY_CHARS = 10_000
-_MAX_LINE_BYTES = 64 * 2**20
 
 Rows = Sequence[Sequence[Cell]]
 
 
 @dataclass(frozen=True)
 class QueryResult:
+    """A query's table, or its error."""
+
     columns: Sequence[str] = ()
     rows: Rows = ()
     more_rows: bool = False
@@ -37,7 +36,7 @@ class QueryResult:
 class QueryRunner:
     """Tries each query briefly in a quick lane, and only then in a slow one.
 
-    Slow queries so queue among themselves, however many there are.
+    So slow queries wait only for each other, and however many there are, they never hold up a quick one.
     """
 
     def __init__(self, seconds: float = QUERY_SECONDS) -> None:
@@ -57,6 +56,7 @@ class QueryRunner:
         return QueryResult(error=f"The query was stopped after {self._seconds:g} seconds.")
 
     async def close(self) -> None:
+        """Stops the workers."""
         for lane in self._lanes:
             await lane.close()
 
@@ -66,62 +66,25 @@ class _Lane:
 
     def __init__(self, size: int, wall_s: float, cpu_s: float, niceness: int) -> None:
         self._times = (wall_s, cpu_s)
-        self._niceness = niceness
+        # One query for each worker, so that none waits behind another while a worker is free.
         self._places = asyncio.Semaphore(size)
-        self._workers: set[Process] = set()
-        self._idle: list[Process] = []
+        self._workers = WorkerPool(worker.__name__, [niceness], size)
 
     async def run(self, database: Path, sql: str) -> QueryResult | None:
         """None if the query ran out of time."""
-        async with self._places:
-            process = self._idle.pop() if self._idle else await self._start()
-            assert process.stdin and process.stdout
-            line = b""
-            try:
-                process.stdin.write(json.dumps([str(database), sql, *self._times]).encode() + b"\n")
-                line = await process.stdout.readline()
-                if not line.endswith(b"\n"):
-                    return _after_death(await process.wait())
-            finally:
-                if line.endswith(b"\n"):
-                    self._idle.append(process)
-                else:
-                    await self._stop(process)
-        reply = json.loads(line)
+        request = json.dumps([str(database), sql, *self._times]).encode()
+        try:
+            async with self._places:
+                reply = json.loads(await self._workers.ask(request))
+        except WorkerEnded as ended:
+            if ended.status == -signal.SIGPROF:
+                return None
+            if ended.status == -signal.SIGSEGV:
+                return QueryResult(error="The query crashed SQLite.")
+            raise StatusError(StatusCode.UNAVAILABLE, f"the query could not be run: {ended}") from ended
         if "fault" in reply:
             raise StatusError(StatusCode.FAILED_PRECONDITION, f"can't read {database.name}: {reply['fault']}")
         return None if "timed_out" in reply else QueryResult(**reply)
 
     async def close(self) -> None:
-        self._idle.clear()
-        for process in list(self._workers):
-            await self._stop(process)
-
-    async def _start(self) -> Process:
-        try:
-            # A group of its own keeps Ctrl-C away from it. It ends when its input closes.
-            process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-I", "-S", worker.__file__, str(self._niceness)),
-                stdin=PIPE,
-                stdout=PIPE,
-                limit=_MAX_LINE_BYTES,
-                process_group=0,
-            )
-        except OSError as error:
-            raise StatusError(StatusCode.UNAVAILABLE, f"can't start a SQL worker: {error}") from error
-        self._workers.add(process)
-        return process
-
-    async def _stop(self, process: Process) -> None:
-        self._workers.discard(process)
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.communicate()
-
-
-def _after_death(status: int) -> QueryResult | None:
-    if status == -signal.SIGPROF:
-        return None
-    if status == -signal.SIGSEGV:
-        return QueryResult(error="The query crashed SQLite.")
-    raise StatusError(StatusCode.UNAVAILABLE, f"a SQL worker ended with status {status}")
+        await self._workers.close()

@@ -1,7 +1,7 @@
-"""The process that runs models' SQL: a JSON request a line in, a JSON result a line out.
+"""The process that runs models' SQL: a request in JSON comes in, and its result goes out in JSON.
 
 It is a process because SQLite's heap limit is process-wide, and because nothing can interrupt one slow
-function call inside a query. It imports only the standard library, so that it starts in milliseconds.
+function call inside a query. It imports no other package, so that it starts in milliseconds.
 """
 
 import functools
@@ -9,17 +9,20 @@ import json
 import os
 import signal
 import sqlite3
-import sys
 import time
 from contextlib import closing
 from pathlib import Path
+
+from kernel_env.server.worker_loop import answer_requests
 
 MAX_ROWS = 1000
 MAX_CELL_CHARS = 1000
 MAX_RESULT_CHARS = 100_000
 MAX_VALUE_BYTES = 1_000_000
 MAX_HEAP_BYTES = 128 * 2**20
-# How long after its deadline a query that SQLite could not interrupt ends the process.
+# SQLite's usual limit. Some builds raise it, and a query must get the same answer on all.
+MAX_EXPRESSION_DEPTH = 1000
+# If SQLite could not interrupt a query this long after its deadline, a timer ends the whole process.
 KILL_GRACE_S = 0.05
 
 Cell = int | float | str | None
@@ -57,12 +60,13 @@ def _connect(file: str) -> sqlite3.Connection:
     connection.execute(f"PRAGMA hard_heap_limit = {MAX_HEAP_BYTES}")
     if is_script:
         connection.executescript(path.read_text(encoding="utf-8-sig"))
-    # Sorts stay under the heap limit, where on disk nothing would bound them.
+    # Sort in memory, where the heap limit applies. Nothing would bound a temporary file.
     connection.execute("PRAGMA temp_store = MEMORY")
     connection.execute("PRAGMA query_only = ON")
     # Reads the schema, so that a damaged file fails here and not as the fault of a query.
     connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
     connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
+    connection.setlimit(sqlite3.SQLITE_LIMIT_EXPR_DEPTH, MAX_EXPRESSION_DEPTH)
     connection.set_authorizer(_authorize)
     return connection
 
@@ -93,7 +97,7 @@ def _table(cursor: sqlite3.Cursor, rows: list[list[Cell]], **flags: bool) -> dic
 
 
 def _run(file: str, sql: str, wall_s: float, cpu_s: float) -> dict[str, object]:
-    """Stops a query once it has had both times, so that a busy machine can't fail a light one."""
+    """Stops a query only when it is past both limits, so that a busy machine can't fail a light one."""
     try:
         connection = _connect(file)
     except (sqlite3.Error, OSError, ValueError, MemoryError) as error:
@@ -125,14 +129,7 @@ def _failure(error: Exception) -> dict[str, object]:
     return {"error": str(error)[:MAX_CELL_CHARS]}
 
 
-def main() -> None:
-    os.nice(int(sys.argv[1]))
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    # A service manager signals every process of a service. This one must last through the drain.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    for line in sys.stdin:
-        print(json.dumps(_run(*json.loads(line))), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def main(niceness: int) -> None:
+    """Answers requests, each of which lists the arguments of `_run`."""
+    os.nice(niceness)
+    answer_requests(lambda request: json.dumps(_run(*json.loads(request))).encode())

@@ -11,7 +11,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 # First, since it turns off the telemetry of what OpenEnv imports.
-import kernel_env.openenv_adapter  # noqa: F401
+import kernel_env_cli.openenv.adapter  # noqa: F401
 
 # isort: split
 from openenv import GenericEnvClient

@@ -6,7 +6,7 @@ from anyio.from_thread import start_blocking_portal
 from env_service.options import EnvOptions
 from env_service.server import serve_env
 from kernel_env.env_client import EnvClient
-from kernel_env.serving import ServerOptions
+from kernel_env.server.serving import ServerOptions
 from tests.env.support import RELU, write_tasks
 
 

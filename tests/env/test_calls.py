@@ -11,7 +11,7 @@ from prometheus_client import REGISTRY
 from evaluator_service.mock import Rule
 from kernel_env.connection import Credentials
 from kernel_env.env_client import AsyncEnvClient, EnvClient
-from kernel_env.serving import ServerOptions
+from kernel_env.server.serving import ServerOptions
 from kernel_env.v1.env_pb2 import Action, Observation, Reply, ResetRequest, RolloutRequest, StepRequest
 from kernel_env.wire import MAX_REQUEST_BYTES
 from tests.env.support import COUNTER, RELU, WatchedEvaluator, reply

@@ -4,7 +4,7 @@ from grpc import StatusCode
 from env_service.kernel.code import read_code
 from env_service.splits import split_of
 from kernel_env.errors import StatusError
-from kernel_env.precheck import precheck
+from kernel_env.precheck.rules import precheck
 from kernel_env.v1 import evaluator_pb2, verdict_pb2
 from kernel_env.v1.env_pb2 import SPLIT_EVAL, SPLIT_TRAIN
 from kernel_env.v1.task_pb2 import FLAW_CONSTANT_OUTPUT, Finding, TaskAudit, TaskDescription, TensorSpec

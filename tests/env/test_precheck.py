@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from env_service.kernel_tasks.catalog import load_catalog, starter_solution
-from kernel_env.precheck import precheck
-from kernel_env.precheck_pool import PrecheckPool
+from kernel_env.precheck.pool import PrecheckPool, SharedPrecheck
+from kernel_env.precheck.rules import precheck
 from kernel_env.v1.verdict_pb2 import STAGE_FORMAT
 from kernel_env.verdicts import MAX_CODE_BYTES, MAX_FEEDBACK_CHARS
 from tests.env.support import KERNEL, TASK
@@ -47,11 +47,14 @@ REFUSED = {
     "a deep sum": ("1" + "+1" * 100_000, "nested too deeply"),
     "a deep attribute": ("a" + ".a" * 100_000, "nested too deeply"),
     "deep lambdas": ("lambda:" * 30_000 + "1", "nested too deeply"),
+    "a kernel with a sum that only some Pythons can parse": (KERNEL + "\nx = 1" + "+1" * 1200, "too deeply"),
+    "a long chain of elif": (KERNEL + "\nif x: pass" + "\nelif x: pass" * 1200, "nested too deeply"),
     "a long bad line": ("x = 1 " * 40_000, "SyntaxError"),
 }
 
 LEFT_TO_THE_EVALUATOR = {
     "a kernel": KERNEL,
+    "a sum that every Python can parse": KERNEL + "\nx = 1" + "+1" * 900,
     "a BOM and CRLF": "\ufeff" + KERNEL.replace("\n", "\r\n"),
     "jit by name": "from triton import jit\n" + KERNEL.replace("@triton.jit", "@jit"),
     "jit under an alias": "from triton import jit as j\n" + KERNEL.replace("@triton.jit", "@j"),
@@ -128,7 +131,7 @@ def with_pool(use, **options):
 
 def worker_pids():
     children = " ".join(path.read_text() for path in Path("/proc/self/task").glob("*/children")).split()
-    return [int(pid) for pid in children if b"precheck_worker" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+    return [int(pid) for pid in children if b"precheck.worker" in Path(f"/proc/{pid}/cmdline").read_bytes()]
 
 
 def test_the_pool_gives_each_code_its_own_verdict():
@@ -163,3 +166,31 @@ def test_a_worker_that_cannot_start_is_a_status(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "executable", str(tmp_path / "missing"))
     with status("UNAVAILABLE", "precheck"):
         with_pool(lambda pool: pool.check(KERNEL))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the worker through /proc")
+def test_services_in_one_process_share_workers_until_the_last_has_closed():
+    others = set(worker_pids())
+
+    async def run():
+        env, evaluator = SharedPrecheck(), SharedPrecheck()
+        await env.check(KERNEL)
+        await evaluator.check(TORCH_ONLY)
+        (worker,) = set(worker_pids()) - others
+        await env.close()
+        assert await evaluator.check(NO_KERNEL) == precheck(NO_KERNEL)
+        assert set(worker_pids()) - others == {worker}
+        await evaluator.close()
+
+    asyncio.run(run())
+    assert set(worker_pids()) == others
+
+
+def test_a_cancelled_check_costs_the_others_nothing():
+    async def use(pool):
+        checks = [asyncio.create_task(pool.check(code)) for code in (KERNEL, TORCH_ONLY, NO_KERNEL)]
+        await asyncio.sleep(0)
+        checks.pop(0).cancel()
+        return await asyncio.gather(*checks)
+
+    assert with_pool(use) == [precheck(TORCH_ONLY), precheck(NO_KERNEL)]

@@ -1,10 +1,9 @@
-import asyncio
 import contextlib
 import random
 
 import pytest
 
-from evaluator_service.cache import DiskCache, SharedWork, content_key
+from evaluator_service.cache import DiskCache, content_key
 
 VALUE = random.Random(0).randbytes(20_000)
 
@@ -62,23 +61,3 @@ def test_a_folder_that_cannot_be_made_only_means_no_cache(tmp_path):
     with cache_in(tmp_path / "file" / "cache") as cache:
         cache.put(b"key", VALUE)
         assert cache.get("test", b"key") is None
-
-
-def test_shared_work_runs_once_and_stops_only_when_every_caller_has_left():
-    async def scenario():
-        shared, started, runs = SharedWork(), asyncio.Event(), []
-
-        async def work():
-            runs.append(asyncio.current_task())
-            started.set()
-            await asyncio.Future()
-
-        callers = [asyncio.create_task(shared.result(b"key", work)) for _ in range(2)]
-        await started.wait()
-        for caller, stopped in zip(callers, (False, True), strict=True):
-            caller.cancel()
-            await asyncio.wait([caller])
-            assert [bool(run.cancelling()) for run in runs] == [stopped]
-        assert not shared.is_running(b"key")
-
-    asyncio.run(scenario())

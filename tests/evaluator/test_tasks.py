@@ -135,20 +135,6 @@ def test_a_task_that_fails_on_real_data_is_not_held_against_a_candidate(service)
     assert status_of(service.evaluate, candidate(), failing).code == StatusCode.FAILED_PRECONDITION
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"task": pb.KernelTask()},
-        {"task": pb.KernelTask(source="#" * 300_000)},
-        {"policy": 9},
-        {"baseline": 9},
-    ],
-    ids=["no source", "oversized", "policy", "baseline"],
-)
-def test_a_bad_request_is_an_invalid_argument(service, settings):
-    assert status_of(service.evaluate, candidate(), **settings).code == StatusCode.INVALID_ARGUMENT
-
-
 def test_a_task_too_large_for_the_interpreter_can_only_be_compiled_for(service):
     description = service.describe(LARGE)
     assert not description.runnable

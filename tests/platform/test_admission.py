@@ -12,7 +12,7 @@ from evaluator_service.mock import MockEvaluator, Rule
 from evaluator_service.server import serve_evaluator
 from kernel_env.errors import StatusError
 from kernel_env.evaluator_client import AsyncEvaluatorClient
-from kernel_env.serving import ServerOptions
+from kernel_env.server.serving import ServerOptions
 from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest, EvaluateRequest
 from kernel_env.v1.verdict_pb2 import STAGE_FORMAT
 from kernel_env.wire import current_client
@@ -117,13 +117,13 @@ async def test_bad_requests_never_reach_the_evaluator():
     async with admitted(held) as front:
         for request, words in [
             (EvaluateRequest(code="pass"), "task.source is empty"),
-            (EvaluateRequest(task={"source": "#" * 300_000}), "over 256 KiB"),
+            (EvaluateRequest(task={"source": "#" * (256 * 1024 + 1)}), "over 256 KiB"),
             (request_for(policy=9), "unknown policy"),
             (request_for(baseline=9), "unknown baseline"),
         ]:
             with fails_with(StatusCode.INVALID_ARGUMENT, words):
                 await front.evaluate(request)
-        for code, words in [(" \n", "empty"), ("é" * 140_000, "256 KiB")]:
+        for code, words in [(" \n", "no code"), ("é" * 140_000, "262,144 bytes")]:
             verdict = await front.evaluate(request_for(code))
             assert verdict.stage == STAGE_FORMAT
             assert words in verdict.feedback

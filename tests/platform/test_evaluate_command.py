@@ -7,9 +7,9 @@ import subprocess
 import pytest
 from typer.testing import CliRunner
 
-from kernel_env_cli import judging
+from kernel_env_cli.evaluate import verdict_requests
+from kernel_env_cli.evaluate.submissions import MAX_LINE_BYTES, read_batch
 from kernel_env_cli.main import app
-from kernel_env_cli.submissions import MAX_LINE_BYTES, read_batch
 from tests.platform.helpers import COMMAND
 
 SCRIPT = [
@@ -71,7 +71,7 @@ def test_compile_only_passes_without_a_speedup():
 
 
 @pytest.mark.parametrize(
-    ("content", "words"), [("", "empty"), ("#" * 300_000, "256 KiB")], ids=["empty", "huge"]
+    ("content", "words"), [("", "no code"), ("#" * 300_000, "262,144 bytes")], ids=["empty", "huge"]
 )
 def test_empty_or_oversized_code_gets_a_verdict(folder, content, words):
     (folder / "odd.py").write_text(content)
@@ -127,7 +127,7 @@ def test_a_bad_line_gets_an_error_and_loses_no_other(folder):
 
 def test_a_fault_is_retried_and_a_lasting_one_is_never_a_verdict(folder, monkeypatch):
     assert judge(folder / "batch.jsonl", [line(candidate="flaky")])[0] == 0
-    monkeypatch.setattr(judging, "_PATIENCE_S", 0.1)
+    monkeypatch.setattr(verdict_requests, "_PATIENCE_S", 0.1)
     code, rows = judge(folder / "batch.jsonl", [line(candidate="down"), line()])
     assert (code, [row["stage"] for row in rows]) == (2, [None, "timed"])
 

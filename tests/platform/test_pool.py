@@ -4,9 +4,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from grpc import StatusCode
 
 from evaluator_service.mock import MockEvaluator, Rule
+from evaluator_service.pool import MAX_ATTEMPTS, EvaluatorPool
 from evaluator_service.server import serve_evaluator
-from kernel_env.pool import MAX_ATTEMPTS, EvaluatorPool
-from kernel_env.serving import ServerOptions
+from kernel_env.server.serving import ServerOptions
 from kernel_env.v1.evaluator_pb2 import BACKEND_GPU, GetCapabilitiesResponse, Gpu
 from tests.platform.helpers import PATIENCE_S, HeldEvaluator, fails_with, request_for, until
 

@@ -18,8 +18,8 @@ from kernel_env.connection import Credentials, open_async_channel, open_channel,
 from kernel_env.env_calls import FIRST_CONTACT_S, RetryPolicy
 from kernel_env.errors import SetupError
 from kernel_env.evaluator_client import AsyncEvaluatorClient, EvaluatorClient
-from kernel_env.metrics import serve_metrics
-from kernel_env.serving import ServerOptions
+from kernel_env.server.metrics import serve_metrics
+from kernel_env.server.serving import ServerOptions
 from kernel_env.wire import MAX_REQUEST_BYTES
 from tests.platform.helpers import HeldEvaluator, fails_with, request_for, until
 

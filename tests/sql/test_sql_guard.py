@@ -15,6 +15,7 @@ from env_service.sql import worker
 from env_service.sql.questions import SHIPPED
 from env_service.sql.runner import QueryRunner
 from kernel_env.errors import StatusError
+from kernel_env.server.worker_loop import framed
 from kernel_env.v1.sql_pb2 import SqlAction
 
 COUNTER = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
@@ -216,8 +217,9 @@ def test_a_worker_lasts_through_a_sigterm_to_the_whole_service():
 
 def test_a_worker_whose_service_was_killed_ends_without_a_traceback():
     request = json.dumps([str(SHIPPED / "roastery.sql"), "SELECT 1", 60, 60])
-    with Popen([sys.executable, "-I", worker.__file__, "0"], stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
+    command = [sys.executable, "-c", f"from {worker.__name__} import main; main(0)"]
+    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
         process.stdout.close()
-        process.stdin.write(request.encode())
+        process.stdin.write(framed(request.encode()))
         process.stdin.close()
         assert process.stderr.read() == b""

@@ -9,7 +9,7 @@ from env_service.kernel_tasks.generator.compose import generate
 from evaluator_service.options import EvaluatorOptions
 from evaluator_service.pipeline import open_evaluator
 from kernel_env.errors import StatusError
-from kernel_env.precheck import precheck
+from kernel_env.precheck.rules import precheck
 from kernel_env.v1.evaluator_pb2 import BACKEND_GPU, DescribeTaskRequest, EvaluateRequest
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.v1.verdict_pb2 import POLICY_STRICT, STAGE_CHECKED, STAGE_TIMED

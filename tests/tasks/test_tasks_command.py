@@ -10,7 +10,7 @@ from env_service.kernel_tasks.catalog import load_catalog, starter_solution
 from evaluator_service.mock import MockEvaluator
 from evaluator_service.server import serve_evaluator
 from kernel_env.errors import StatusError
-from kernel_env.serving import ServerOptions
+from kernel_env.server.serving import ServerOptions
 from kernel_env.v1.task_pb2 import FLAW_CONSTANT_OUTPUT, Finding, TaskAudit, TaskDescription, TensorSpec
 from kernel_env_cli.main import app
 

@@ -23,7 +23,7 @@ def openenv(
 ) -> None:
     """Serve the environments to OpenEnv's clients."""
     from kernel_env.env_client import EnvClient
-    from kernel_env.openenv_adapter import create_app, serve
+    from kernel_env_cli.openenv.adapter import create_app, serve
 
     # uvicorn raises the signal again once it has stopped, and the services must still be shut down.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())

@@ -15,18 +15,18 @@ from kernel_env.service_options import ServiceOptions
 from kernel_env.v1.evaluator_pb2 import EvaluateRequest
 from kernel_env.v1.verdict_pb2 import STAGE_COMPILED, Verdict
 from kernel_env.verdicts import stage_name
+from kernel_env_cli.evaluate.output import as_json_line, as_row, as_text
+from kernel_env_cli.evaluate.submissions import Sources, Submission, read_batch
 from kernel_env_cli.evaluators import open_evaluator
 from kernel_env_cli.failures import describe
 from kernel_env_cli.progress import progress_bar
-from kernel_env_cli.submissions import Sources, Submission, read_batch
-from kernel_env_cli.verdict_output import as_json_line, as_row, as_text
 
 # Time for an evaluator to restart.
 _PATIENCE_S = 30.0
 _MAX_IN_FLIGHT = 1024
 
 
-async def judge_one(
+async def evaluate_one(
     submission: Submission, settings: EvaluateRequest, options: ServiceOptions, as_json: bool
 ) -> bool:
     """Whether the candidate passed."""
@@ -39,7 +39,9 @@ async def judge_one(
     return verdict.stage >= STAGE_COMPILED
 
 
-async def judge_batch(path: Path, settings: EvaluateRequest, options: ServiceOptions, as_json: bool) -> bool:
+async def evaluate_batch(
+    path: Path, settings: EvaluateRequest, options: ServiceOptions, as_json: bool
+) -> bool:
     """Whether every line got a verdict."""
     submissions = read_batch(path)
     sources = Sources(options.task_paths, path.parent)

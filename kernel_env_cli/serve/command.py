@@ -66,9 +66,9 @@ def serve(
     """Run the env service and the evaluator."""
     from kernel_env.connection import Credentials
     from kernel_env.logs import configure_logging
-    from kernel_env.serving import ServerOptions
-    from kernel_env_cli.deployment import Deployment, run_services
+    from kernel_env.server.serving import ServerOptions
     from kernel_env_cli.lifetime import run_until_stopped
+    from kernel_env_cli.serve.deployment import Deployment, run_services
 
     configure_logging(log_level, as_json=log_json)
     launcher = None if report_fd is None else _Launcher(report_fd)

@@ -51,19 +51,19 @@ def list_tasks(
         if any(context.params.values()):
             raise typer.BadParameter(f"put options after {context.invoked_subcommand!r}")
         return
-    from kernel_env_cli import task_listing
+    from kernel_env_cli.tasks.command import listing
 
     choice = TaskChoice(
         difficulty=chosen_difficulty(level, difficulty), split=split, match=match, sample=sample, seed=seed
     )
     if not environment:
-        entries = task_listing.choose(task_listing.load(tasks or []), task or (), choice)
-        task_listing.print_kernel_tasks(entries, as_json=as_json, with_source=source)
+        entries = listing.choose(listing.load(tasks or []), task or (), choice)
+        listing.print_kernel_tasks(entries, as_json=as_json, with_source=source)
     elif source:
         raise typer.BadParameter("--source doesn't go with --environment")
     else:
-        offered = task_listing.offered(environment, tasks or [], task or ())
-        task_listing.print_offered(choice.of(offered), as_json=as_json)
+        offered = listing.offered(environment, tasks or [], task or ())
+        listing.print_offered(choice.of(offered), as_json=as_json)
 
 
 @app.command()
@@ -100,8 +100,8 @@ def audit(
 
     Exits with 1 if a task is flawed, broken or not runnable, and with 2 if the evaluator failed.
     """
-    from kernel_env_cli.task_audit import run_audit
-    from kernel_env_cli.task_listing import choose, load
+    from kernel_env_cli.tasks.audit import run_audit
+    from kernel_env_cli.tasks.listing import choose, load
 
     choice = TaskChoice(
         difficulty=chosen_difficulty(level, difficulty), split=split, match=match, sample=sample, seed=seed

@@ -19,25 +19,39 @@ _PLAIN_MODULES = frozenset(
     {"torch", "triton", "numpy", "einops", "math", "typing", "functools", "itertools", "collections"}
     | {"dataclasses", "os", "time", "random", "warnings", "__future__"}
 )
+# Levels of the syntax tree. Python's own limit is higher, but changes with its version and the stack's size,
+# and a verdict must not.
+MAX_DEPTH = 1000
+TOO_DEEP = f"The code is nested too deeply: the limit is about {MAX_DEPTH:,} levels."
+_SHORT_COLUMNS = 120
 _NEEDS_KERNEL = "Write the computation as a @triton.jit kernel, and launch it from ModelNew.forward."
 
 
 def precheck(code: str) -> Verdict | None:
     """A `format` verdict, or None if only running the code can tell.
 
-    Parsing holds the GIL, for seconds on the worst code. A service uses `PrecheckPool`.
+    Parsing holds the GIL, for seconds on the worst code, so services run this through `SharedPrecheck`.
     """
+    if refusal := check_size(code):
+        return refusal
     fault = _fault(code.removeprefix("\ufeff"))
     return make_verdict(STAGE_FORMAT, fault) if fault else None
 
 
-def _fault(code: str) -> str | None:
-    if (size := len(code.encode(errors="replace"))) > MAX_CODE_BYTES:
-        return f"The code is {size:,} bytes long, and the limit is {MAX_CODE_BYTES:,}."
+def check_size(code: str) -> Verdict | None:
+    """The part of the precheck that needs no parsing: a `format` verdict for empty or oversized code."""
+    code = code.removeprefix("\ufeff")
+    if len(code.encode(errors="replace")) > MAX_CODE_BYTES:
+        return make_verdict(STAGE_FORMAT, f"The code is too long: the limit is {MAX_CODE_BYTES:,} bytes.")
     if not code.strip():
-        return "There is no code. Answer with a Python module that defines ModelNew, in a ```python block."
+        advice = "Answer with a Python module that defines ModelNew, in a ```python block."
+        return make_verdict(STAGE_FORMAT, f"There is no code. {advice}")
+    return None
+
+
+def _fault(code: str) -> str | None:
     try:
-        # A warning, as of a bad escape, would put a model's text on stderr, or under -W error refuse it.
+        # A SyntaxWarning would print the model's text to stderr, or under -W error refuse valid code.
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(code)
     except SyntaxError as error:
@@ -46,9 +60,29 @@ def _fault(code: str) -> str | None:
     except ValueError as error:
         return f"The code is not valid Python: {error}"
     except (RecursionError, MemoryError):  # The parser raises MemoryError when its own stack is full.
-        return "The code is nested too deeply for Python to parse."
+        return TOO_DEEP
+    if _is_too_deep(module):
+        return TOO_DEEP
     fault = _likely_fault(module)
     return fault if fault and _is_plain(module) else None
+
+
+def _is_too_deep(module: ast.Module) -> bool:
+    level: list[ast.AST] = [module]
+    for _ in range(MAX_DEPTH):
+        level = [child for node in level if not _is_short(node) for child in ast.iter_child_nodes(node)]
+        if not level:
+            return False
+    return True
+
+
+def _is_short(node: ast.AST) -> bool:
+    """Whether it is too short to add much depth. Most nodes are, and skipping them keeps the walk cheap."""
+    return (
+        isinstance(node, ast.stmt | ast.expr)
+        and node.lineno == node.end_lineno
+        and (node.end_col_offset or 0) - node.col_offset <= _SHORT_COLUMNS
+    )
 
 
 def _likely_fault(module: ast.Module) -> str | None:

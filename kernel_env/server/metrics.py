@@ -10,7 +10,7 @@ from http.server import ThreadingHTTPServer
 from prometheus_client import MetricsHandler
 
 from kernel_env import wire
-from kernel_env.serving import ServerOptions, check_port
+from kernel_env.server.serving import ServerOptions, check_port
 
 
 @contextmanager

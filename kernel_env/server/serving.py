@@ -15,7 +15,7 @@ from grpc_reflection.v1alpha import reflection
 
 from kernel_env import wire
 from kernel_env.errors import SetupError
-from kernel_env.guard import Guard
+from kernel_env.server.guard import Guard
 
 # Calls that have arrived and are not yet picked up. gRPC cancels those past 1,000 by default.
 _MAX_PENDING_CALLS = 65_536

@@ -41,20 +41,20 @@ def evaluate(
 
     from kernel_env.logs import configure_logging
     from kernel_env.v1.evaluator_pb2 import EvaluateRequest
+    from kernel_env_cli.evaluate.submissions import Submission
+    from kernel_env_cli.evaluate.verdict_requests import evaluate_batch, evaluate_one
     from kernel_env_cli.evaluators import baseline_of, policy_of
-    from kernel_env_cli.judging import judge_batch, judge_one
     from kernel_env_cli.lifetime import run_until_stopped
-    from kernel_env_cli.submissions import Submission
 
     configure_logging("warning", as_json=False)
     settings = EvaluateRequest(
         policy=policy_of(services), baseline=baseline_of(services), compile_only=compile_only, seed=seed
     )
     if batch:
-        succeeded = run_until_stopped(judge_batch(batch, settings, services, as_json))
+        succeeded = run_until_stopped(evaluate_batch(batch, settings, services, as_json))
     else:
         succeeded = run_until_stopped(
-            judge_one(Submission(task or "", candidate or ""), settings, services, as_json)
+            evaluate_one(Submission(task or "", candidate or ""), settings, services, as_json)
         )
     if not succeeded:
         raise typer.Exit(EXIT_INTERRUPTED if succeeded is None else EXIT_ERROR if batch else 1)

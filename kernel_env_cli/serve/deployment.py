@@ -17,9 +17,9 @@ from evaluator_service.admission import admitted
 from evaluator_service.server import serve_evaluator
 from kernel_env.errors import SetupError
 from kernel_env.evaluator import Evaluator
-from kernel_env.metrics import serve_metrics
+from kernel_env.server.metrics import serve_metrics
+from kernel_env.server.serving import ServerOptions, check_port
 from kernel_env.service_options import MOCK, NO_EVALUATOR, ServiceOptions
-from kernel_env.serving import ServerOptions, check_port
 from kernel_env.wire import EVALUATOR_PORT, is_loopback
 from kernel_env_cli.evaluators import baseline_of, open_evaluator, policy_of
 

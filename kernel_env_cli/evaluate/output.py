@@ -7,7 +7,7 @@ from google.protobuf.json_format import MessageToDict
 
 from kernel_env.v1.verdict_pb2 import Verdict
 from kernel_env.verdicts import stage_name
-from kernel_env_cli.submissions import INLINE, Submission
+from kernel_env_cli.evaluate.submissions import INLINE, Submission
 
 _MAX_NAME_CHARS = 1024
 _ROW_FEEDBACK_CHARS = 100

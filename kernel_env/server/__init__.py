@@ -1,0 +1,1 @@
+"""What both services are built on: the gRPC server, metrics, worker processes and shared work."""

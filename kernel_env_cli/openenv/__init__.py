@@ -1,0 +1,1 @@
+"""`kernel-env openenv`: the environments, served in OpenEnv's protocol."""

@@ -1,0 +1,1 @@
+"""`kernel-env serve`: its flags, and putting the services of one process together."""

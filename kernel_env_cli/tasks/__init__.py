@@ -1,0 +1,1 @@
+"""`kernel-env tasks`: listing, showing, auditing and generating tasks."""
