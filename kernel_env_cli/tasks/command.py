@@ -51,7 +51,7 @@ def list_tasks(
         if any(context.params.values()):
             raise typer.BadParameter(f"put options after {context.invoked_subcommand!r}")
         return
-    from kernel_env_cli.tasks.command import listing
+    from kernel_env_cli.tasks import listing
 
     choice = TaskChoice(
         difficulty=chosen_difficulty(level, difficulty), split=split, match=match, sample=sample, seed=seed
