@@ -83,7 +83,7 @@ def warm_started_model(prompts: dict[str, str], folder: Path, seed: int) -> str:
 
     from trainer.models import load_chat, load_model
     from trainer.tiny_model import build_tiny_model
-    from trainer.warm_start import sft_trainer, to_examples
+    from trainer.training.warm_start import sft_trainer, to_examples
 
     name = build_tiny_model(folder, [*kernels.every_piece(), *prompts.values()], width=64, seed=seed)
     chat = load_chat(name)
@@ -118,10 +118,10 @@ def run(options: argparse.Namespace, address: str, scratch: Path, results: Resul
 
     from trainer.config import TrainConfig
     from trainer.evaluation import play_model
-    from trainer.guards import TrainingStopped
     from trainer.models import LocalModel, load_chat
-    from trainer.phases import grpo_trainer
+    from trainer.rl.guards import TrainingStopped
     from trainer.rollouts import PlayOptions
+    from trainer.training.phases import grpo_trainer
 
     # The other cores record and compile.
     torch.set_num_threads(min(2, torch.get_num_threads()))
@@ -243,7 +243,9 @@ def main() -> None:
 
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     # While the services start.
-    options.imports = threading.Thread(target=importlib.import_module, args=["trainer.phases"], daemon=True)
+    options.imports = threading.Thread(
+        target=importlib.import_module, args=["trainer.training.phases"], daemon=True
+    )
     options.imports.start()
     signal.signal(signal.SIGALRM, out_of_time)
     signal.setitimer(signal.ITIMER_REAL, max(options.budget_s - CLOSING_S / 2, 1))

@@ -7,7 +7,7 @@ import json
 import random
 from pathlib import Path
 
-from trainer.episodes import Episode, Turn
+from trainer.run.episodes import Episode, LoggedTurn
 
 # For each task: its inputs, the right formula, one that is wrong, and one that does not compile.
 FORMULAS = {
@@ -75,7 +75,7 @@ def demonstrations(prompts: dict[str, str], per_task: int, seed: int) -> list[Ep
             [formula] = draws.choices(formulas, FORMULA_WEIGHTS)
             [block] = draws.choices(list(BLOCK_WEIGHTS), list(BLOCK_WEIGHTS.values()))
             reply = "".join(pieces(inputs, formula, block))
-            episodes.append(Episode(task_id=task_id, prompt=prompts[task_id], turns=(Turn(reply),)))
+            episodes.append(Episode(task_id=task_id, prompt=prompts[task_id], turns=(LoggedTurn(reply),)))
     return episodes
 
 

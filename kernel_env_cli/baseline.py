@@ -17,8 +17,8 @@ from kernel_env_cli.services import ENV_FLAGS, EnvAddress, env_address, with_ser
 from kernel_env_cli.task_flags import DifficultyNames, Levels, Match, SplitName, TaskIds, chosen_difficulty
 
 if TYPE_CHECKING:
-    from trainer.baseline.model import Model
-    from trainer.baseline.run import BaselineRun
+    from trainer.scoring.model import Model
+    from trainer.scoring.run import ScoringRun
     from trainer.summary import Summary
 
 _KEY_VARIABLE = "OPENAI_API_KEY"
@@ -82,9 +82,9 @@ def baseline(
 
     from env_service.options import MAX_TURNS
     from kernel_env_cli.summary_output import print_runs
-    from trainer.baseline.run import open_run
-    from trainer.baseline.settings import Settings
-    from trainer.episodes import environment_key
+    from trainer.run.episodes import environment_key
+    from trainer.scoring.run import open_run
+    from trainer.scoring.settings import Settings
 
     if (max_turns or 0) > MAX_TURNS:
         raise typer.BadParameter(f"the limit is {MAX_TURNS}", param_hint="--max-turns")
@@ -105,11 +105,11 @@ def baseline(
     )
     player: Model
     if base_url is None:
-        from trainer.baseline.local import BatchedModel
+        from trainer.scoring.local import BatchedModel
 
         player, workers = BatchedModel(settings), concurrency or _LOCAL_CONCURRENCY
     else:
-        from trainer.baseline.endpoint import Connection, EndpointModel
+        from trainer.scoring.endpoint import Connection, EndpointModel
 
         key = os.environ.get(api_key_env, "")
         player = EndpointModel(Connection(base_url, key, retries, timeout, requests_per_minute), settings)
@@ -131,7 +131,7 @@ def baseline(
     print(f"See it with: kernel-env report {shlex.quote(str(out))}")
 
 
-def _play(run: "BaselineRun", model: "Model", concurrency: int) -> "Summary | None":
+def _play(run: "ScoringRun", model: "Model", concurrency: int) -> "Summary | None":
     from kernel_env_cli.lifetime import run_until_stopped
     from kernel_env_cli.summary_output import watch_episodes
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from kernel_env_cli.progress import progress_bar
-from trainer.episodes import Episode
 from trainer.report.overview import figures
+from trainer.run.episodes import Episode
 from trainer.summary import Summary
 
 # Where there is no bar, as in a cluster job's log.

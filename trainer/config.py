@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from kernel_env.errors import SetupError
 from kernel_env.service_options import ServiceOptions
-from trainer.contexts import ContextKind
-from trainer.credit import CreditKind
-from trainer.episodes import environment_key
+from trainer.rl.contexts import ContextKind
+from trainer.rl.credit import CreditKind
+from trainer.run.episodes import environment_key
 from trainer.typed_yaml import convert, parse_yaml, with_value
 
 

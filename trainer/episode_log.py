@@ -11,10 +11,10 @@ from typing import Any, BinaryIO, Self, get_args, get_origin
 
 from kernel_env.v1.verdict_pb2 import Stage
 from kernel_env.verdicts import stage_name
-from trainer.episodes import Episode, Turn
+from trainer.run.episodes import Episode, LoggedTurn
 
 FORMAT_VERSION = 1
-BASELINE_LOG = "episodes.jsonl"
+SCORING_LOG = "episodes.jsonl"
 ROLLOUT_LOGS = "rollouts-rank*.jsonl"
 _STAGES = frozenset(map(stage_name, Stage.values()))
 _VERDICT_FIELDS = frozenset({"stage", "speedup", "code", "code_sha", "suspicious", "gpu_id"})
@@ -36,9 +36,9 @@ def log_paths(run: Path) -> list[Path]:
         return [run]
     if not run.exists():
         raise EpisodeLogError(f"{run}: no such file or folder")
-    paths = [*run.glob(BASELINE_LOG), *sorted(run.glob(ROLLOUT_LOGS))]
+    paths = [*run.glob(SCORING_LOG), *sorted(run.glob(ROLLOUT_LOGS))]
     if not paths:
-        raise EpisodeLogError(f"{run} has no {BASELINE_LOG} and no rollouts-rank<N>.jsonl")
+        raise EpisodeLogError(f"{run} has no {SCORING_LOG} and no rollouts-rank<N>.jsonl")
     return paths
 
 
@@ -127,7 +127,7 @@ def _json_types(annotation: Any) -> tuple[type, ...]:
 
 
 _EPISODE_TYPES = {field.name: _json_types(field.type) for field in fields(Episode)}
-_TURN_TYPES = {field.name: _json_types(field.type) for field in fields(Turn)}
+_TURN_TYPES = {field.name: _json_types(field.type) for field in fields(LoggedTurn)}
 
 
 def _episode_to_json(episode: Episode) -> dict[str, object]:
@@ -155,10 +155,10 @@ def _episode_from_json(record: object) -> Episode:
     return Episode(**values)
 
 
-def _turn_from_json(record: object) -> Turn:
+def _turn_from_json(record: object) -> LoggedTurn:
     if not isinstance(record, dict) or "reward" not in record:
         raise ValueError("not a turn: expected an object with `reward`")
-    turn = Turn(**_checked_fields(record, _TURN_TYPES))
+    turn = LoggedTurn(**_checked_fields(record, _TURN_TYPES))
     if turn.stage is not None and turn.stage not in _STAGES:
         raise ValueError(f"unknown stage {turn.stage[:40]!r}")
     numbers = (turn.reward, turn.speedup or 0, *turn.reward_parts.values())

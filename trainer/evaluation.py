@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from transformers import set_seed
 
 from kernel_env.env_client import EnvClient
-from trainer.episodes import Episode
 from trainer.models import LocalModel
 from trainer.rollouts import BatchPlayer, PlayOptions, Task
+from trainer.run.episodes import Episode
 
 
 def play_model(

@@ -9,15 +9,15 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
-from trainer import guards, trl_api
-from trainer.contexts import FEEDBACK
-from trainer.credit import TURN_CREDITS, CreditKind
-from trainer.ranks import from_all_ranks
 from trainer.rewards import credit_reward
+from trainer.rl import guards, trl_api
+from trainer.rl.contexts import FEEDBACK
+from trainer.rl.credit import TURN_CREDITS, CreditKind
+from trainer.rl.ranks import from_all_ranks
+from trainer.rl.trl_api import Batch
 from trainer.rollout_func import RolloutFunc, in_groups
 from trainer.rollouts import BatchPlayer, Rollout
 from trainer.run_folder import checkpoints
-from trainer.trl_api import Batch
 
 
 class EpisodeTrainer(trl_api.TokenAdvantageTrainer):

@@ -8,7 +8,7 @@ from kernel_env.env_client import EnvClient
 from kernel_env.v1.countdown_pb2 import CountdownObservation
 from kernel_env.v1.env_pb2 import Observation
 from kernel_env.v1.sql_pb2 import SqlObservation
-from trainer.episodes import Episode, Turn
+from trainer.run.episodes import Episode, LoggedTurn
 
 RANDOM = "random"
 
@@ -34,7 +34,7 @@ def play_random(address: str, environment: str, episodes: int = 3, *, seed: int 
             while not observation.done:
                 reply = random_reply(observation, rng)
                 observation = env.step(observation, reply)
-                episode = episode.with_turn(Turn.from_observation(observation, reply))
+                episode = episode.with_turn(LoggedTurn.from_observation(observation, reply))
             played.append(episode)
     return played
 

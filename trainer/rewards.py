@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from kernel_env.errors import SetupError
-from trainer.credit import TURN_CREDITS, CreditKind
-from trainer.episodes import Episode, ReturnKind, episode_return
+from trainer.rl.credit import TURN_CREDITS, CreditKind
 from trainer.rollouts import Rollout
+from trainer.run.episodes import Episode, ReturnKind, episode_return
 
 RewardFunc = Callable[..., list[float | None]]
 

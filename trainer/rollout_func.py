@@ -12,14 +12,14 @@ from datasets import Dataset
 
 from kernel_env.env_client import EnvClient
 from kernel_env.errors import SetupError
-from trainer import guards, trl_api
 from trainer.chat import ChatFormat
-from trainer.contexts import FEEDBACK, ContextKind, empty_sample
 from trainer.episode_log import EpisodeWriter, rollouts_path
-from trainer.episodes import Episode
 from trainer.models import context_window
-from trainer.ranks import from_all_ranks
+from trainer.rl import guards, trl_api
+from trainer.rl.contexts import FEEDBACK, ContextKind, empty_sample
+from trainer.rl.ranks import from_all_ranks
 from trainer.rollouts import BatchPlayer, PlayOptions, Rollout, Task
+from trainer.run.episodes import Episode
 from trainer.summary import summarize
 
 _SEED_PREFIX = "seed:"

@@ -10,10 +10,10 @@ from kernel_env.env_client import EnvClient, Session
 from kernel_env.errors import SetupError, StatusError
 from kernel_env.v1.env_pb2 import Observation
 from trainer.chat import ChatFormat
-from trainer.contexts import Context, ContextKind, Sample, empty_sample, new_context
-from trainer.episodes import Episode, Turn
 from trainer.models import release_gpu
-from trainer.ranks import from_all_ranks
+from trainer.rl.contexts import Context, ContextKind, Sample, empty_sample, new_context
+from trainer.rl.ranks import from_all_ranks
+from trainer.run.episodes import Episode, LoggedTurn
 
 # A task id, or a seed that picks a task.
 Task = str | int
@@ -121,7 +121,7 @@ class BatchPlayer:
         )
         for (rollout, _, reply), answer in zip(steps, answers, strict=True):
             if observation := rollout.take(answer):
-                turn = Turn.from_observation(observation, reply.text, truncated=reply.truncated)
+                turn = LoggedTurn.from_observation(observation, reply.text, truncated=reply.truncated)
                 rollout.episode = rollout.episode.with_turn(turn)
         return True
 

@@ -11,9 +11,9 @@ from transformers import TrainerCallback
 
 from kernel_env.errors import SetupError
 from trainer.config import TrainConfig
-from trainer.episode_log import BASELINE_LOG, ROLLOUT_LOGS, EpisodeWriter, keep_episodes, read_episodes
+from trainer.episode_log import ROLLOUT_LOGS, SCORING_LOG, EpisodeWriter, keep_episodes, read_episodes
 from trainer.models import full_name
-from trainer.run_record import TRAINING_SETTINGS, hold, refuse_changes, write_record
+from trainer.run.record import TRAINING_SETTINGS, hold, refuse_changes, write_record
 
 FINAL_MODEL = "model"
 WARM_MODEL = "warm-start"
@@ -28,7 +28,7 @@ def check_folder(config: TrainConfig) -> None:
     out, record = config.out, config.out / TRAINING_SETTINGS
     if out.is_file():
         raise SetupError(f"{out} is a file: give --out a folder")
-    if (out / BASELINE_LOG).exists():
+    if (out / SCORING_LOG).exists():
         raise SetupError(f"{out} holds a baseline run: give another --out")
     if not any(path for pattern in _RESULTS for path in out.glob(pattern)):
         for name in _ALSO_WRITTEN:

@@ -7,7 +7,7 @@ from statistics import fmean, median
 
 from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, Stage
 from kernel_env.verdicts import stage_name
-from trainer.episodes import Episode
+from trainer.run.episodes import Episode
 
 # From the earliest failure to the full success.
 STAGE_RANK = {stage_name(stage): stage for stage in Stage.values()}

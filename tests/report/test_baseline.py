@@ -7,10 +7,10 @@ from importlib.resources import files
 import pytest
 
 from env_service.kernel_tasks.catalog import starter_solution
-from trainer.baseline.endpoint import Connection, EndpointModel
-from trainer.baseline.run import open_run
-from trainer.baseline.settings import Settings
 from trainer.episode_log import read_run
+from trainer.scoring.endpoint import Connection, EndpointModel
+from trainer.scoring.run import open_run
+from trainer.scoring.settings import Settings
 
 RELU = starter_solution("starter/relu")
 KERNEL = ("--environment", "kernel", "--task", "starter/relu")

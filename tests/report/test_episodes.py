@@ -8,7 +8,7 @@ from kernel_env.v1.env_pb2 import Observation, RewardPart
 from kernel_env.v1.kernel_pb2 import KernelObservation
 from kernel_env.v1.verdict_pb2 import STAGE_TIMED, Verdict
 from trainer.episode_log import EpisodeLogError, EpisodeWriter, keep_episodes, read_episodes, read_run
-from trainer.episodes import Episode, Turn, episode_return
+from trainer.run.episodes import Episode, LoggedTurn, episode_return
 
 TIMED = Observation(
     text="stage=timed",
@@ -27,7 +27,7 @@ def episode(name="a", **fields):
     start = Episode.from_reset(
         Observation(episode_id=name, task_id="level1/x", text="Go"), "kernel", **fields
     )
-    return start.with_turn(Turn.from_observation(TIMED, "```python\npass\n```"))
+    return start.with_turn(LoggedTurn.from_observation(TIMED, "```python\npass\n```"))
 
 
 def write(path, *episodes):
@@ -59,21 +59,21 @@ def test_a_kernel_episode_is_a_line_with_history_and_turns(tmp_path):
 
 
 def test_a_turn_without_a_verdict_has_no_stage(tmp_path):
-    turn = Turn.from_observation(Observation(text="No tag."), "hm", truncated=True)
+    turn = LoggedTurn.from_observation(Observation(text="No tag."), "hm", truncated=True)
     [written] = json.loads(write(tmp_path / "log", Episode(turns=(turn,))).read_text())["turns"]
     assert written["truncated"] and "stage" not in written
 
 
 def test_a_users_own_observation_is_recorded_even_without_its_schema():
     observation = Observation(reward=1.0, custom={"type_url": "type.googleapis.com/my.Maze", "value": b"\b1"})
-    turn = Turn.from_observation(observation, "left")
+    turn = LoggedTurn.from_observation(observation, "left")
     assert (turn.reward, turn.detail) == (1.0, {"@type": "type.googleapis.com/my.Maze"})
 
 
 @settings(max_examples=50, derandomize=True, deadline=None, database=None)
 @given(text=st.text(st.characters()), reward=st.floats(allow_nan=False, allow_infinity=False))
 def test_any_text_comes_back_unchanged(tmp_path_factory, text, reward):
-    played = episode().with_turn(Turn(completion=text, feedback=text, reward=reward)).with_error(text)
+    played = episode().with_turn(LoggedTurn(completion=text, feedback=text, reward=reward)).with_error(text)
     assert list(read_episodes(write(tmp_path_factory.mktemp("log") / "log", played))) == [played]
 
 

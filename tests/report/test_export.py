@@ -4,12 +4,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainer.episode_log import EpisodeWriter
-from trainer.episodes import Episode, Turn
 from trainer.report.kernels import file_names
+from trainer.run.episodes import Episode, LoggedTurn
 
 
 def kernel(code, speedup, **fields):
-    return Turn(**{"code": code, "speedup": speedup, "stage": "timed", "correct": True} | fields)
+    return LoggedTurn(**{"code": code, "speedup": speedup, "stage": "timed", "correct": True} | fields)
 
 
 def test_the_fastest_really_correct_kernel_of_each_task_is_exported_as_it_was_judged(cli, out):

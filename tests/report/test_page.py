@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from trainer.episode_log import EpisodeWriter
-from trainer.episodes import Episode, Turn
+from trainer.run.episodes import Episode, LoggedTurn
 
 MARKUP = (
     "</script></title></pre><img src=x onerror=window.ran=1><script>window.ran=1</script>\"'&amp;{{7*7}}<!--"
@@ -53,7 +53,7 @@ def show(browser, cli, tmp_path):
 
 
 def turn(code, stage, speedup=None):
-    return Turn(
+    return LoggedTurn(
         completion=f"Here:\n```python\n{code}\n```",
         feedback=f"stage={stage}\nline 2",
         reward=1.3 if speedup else 0.0,
@@ -134,7 +134,9 @@ def test_two_runs_are_compared(show):
 
 
 def test_text_from_models_tasks_and_errors_stays_text(show):
-    loud = Turn(MARKUP, MARKUP, 1.0, {MARKUP: 1, "b": 0}, True, reasoning=MARKUP, stage="timed", code=MARKUP)
+    loud = LoggedTurn(
+        MARKUP, MARKUP, 1.0, {MARKUP: 1, "b": 0}, True, reasoning=MARKUP, stage="timed", code=MARKUP
+    )
     played = Episode(MARKUP, MARKUP, MARKUP, MARKUP, (turn(FIRST, "format"), loud))
     name = "<img src=x onerror=window.ran=1>"
     page = show({name: [played, Episode(task_id="\ud83d", error=MARKUP + "\ud83d")], "plain": [played]})
@@ -170,7 +172,7 @@ def test_ten_thousand_episodes_make_a_small_document_and_any_one_opens(show):
                     "countdown",
                     f"task-{n}",
                     "Go",
-                    (Turn(f"reply {n}", reward=n / 1e4),),
+                    (LoggedTurn(f"reply {n}", reward=n / 1e4),),
                     step=n // 8,
                 )
                 for n in range(10_000)
@@ -191,7 +193,9 @@ def test_ten_thousand_episodes_make_a_small_document_and_any_one_opens(show):
 def test_a_huge_run_shortens_thinking_and_says_so_but_keeps_code_whole(show, monkeypatch):
     monkeypatch.setattr("trainer.report.run.FULL_TEXT_BYTES", 1000)
     code = "x = 1\n" * 999 + "last = 1"
-    page = show({"run": [Episode(turns=(Turn(code, reasoning="hm " * 9000, stage="compile", code=code),))]})
+    page = show(
+        {"run": [Episode(turns=(LoggedTurn(code, reasoning="hm " * 9000, stage="compile", code=code),))]}
+    )
     assert page.locator(".view").text_content() == code + "\n"
     page.get_by_role("button", name="Thinking").click()
     expect(page.locator(".view")).to_contain_text("25,000 characters are only in the log")

@@ -10,10 +10,10 @@ import time
 import pytest
 import torch
 
-from trainer.baseline.local import BatchedModel
-from trainer.baseline.run import open_run
-from trainer.baseline.settings import Settings
 from trainer.models import LocalModel
+from trainer.scoring.local import BatchedModel
+from trainer.scoring.run import open_run
+from trainer.scoring.settings import Settings
 from trainer.tiny_model import build_tiny_model
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from kernel_env.errors import SetupError
-from trainer.baseline.run import open_run
-from trainer.baseline.settings import Settings
+from trainer.scoring.run import open_run
+from trainer.scoring.settings import Settings
 
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])

@@ -1,16 +1,16 @@
 from dataclasses import replace
 
-from trainer.episodes import Episode, Turn
+from trainer.run.episodes import Episode, LoggedTurn
 from trainer.summary import summarize
 
 
 def timed(speedup):
-    return Turn(stage="timed", correct=True, speedup=speedup, reward=1.0)
+    return LoggedTurn(stage="timed", correct=True, speedup=speedup, reward=1.0)
 
 
 EPISODES = [
-    Episode(task_id="a", turns=(Turn(stage="format"), timed(2.0))),
-    Episode(task_id="b", turns=(Turn(stage="compile"),)),
+    Episode(task_id="a", turns=(LoggedTurn(stage="format"), timed(2.0))),
+    Episode(task_id="b", turns=(LoggedTurn(stage="compile"),)),
 ]
 
 
@@ -24,7 +24,11 @@ def test_one_timed_and_one_uncompiled_episode_give_half():
 
 
 def test_the_median_is_of_each_correct_episodes_best():
-    turns = [(timed(0.1), timed(3.0), timed(0.2)), (timed(1.0),), (Turn(stage="correctness", speedup=9.0),)]
+    turns = [
+        (timed(0.1), timed(3.0), timed(0.2)),
+        (timed(1.0),),
+        (LoggedTurn(stage="correctness", speedup=9.0),),
+    ]
     assert summarize(Episode(turns=each) for each in turns).median_speedup == 2.0
 
 
@@ -36,11 +40,13 @@ def test_an_errored_episode_is_no_failure_of_the_model():
 
 
 def test_untimed_kernels_give_no_speed_figures():
-    summary = summarize([Episode(turns=(Turn(stage="checked", correct=True),))])
+    summary = summarize([Episode(turns=(LoggedTurn(stage="checked", correct=True),))])
     assert (summary.correct_pct, summary.median_speedup, summary.fast_p) == (100, None, {})
 
 
 def test_an_environment_without_stages_has_no_kernel_figures():
-    summary = summarize([Episode(turns=(Turn(reward=1.0, correct=True),)), Episode(turns=(Turn(),))])
+    summary = summarize(
+        [Episode(turns=(LoggedTurn(reward=1.0, correct=True),)), Episode(turns=(LoggedTurn(),))]
+    )
     assert (summary.correct_pct, summary.mean_reward) == (50, 0.5)
     assert (summary.compile_pct, summary.stage_hist_furthest, summary.fast_p) == (None, {}, {})

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from kernel_env.errors import SetupError
 from trainer.config import TrainConfig, read_config
-from trainer.gpus import Placement, place
+from trainer.training.gpus import Placement, place
 
 CLEAN = """model: m
 learning_rate: 1e-5

@@ -7,8 +7,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from trainer.chat import ChatFormat
-from trainer.credit import future_advantages, leave_one_out_advantages
 from trainer.episode_log import read_run
+from trainer.rl.credit import future_advantages, leave_one_out_advantages
 from trainer.training import train
 
 PLAIN_SGD = {"optim": "sgd", "max_grad_norm": 0.0}

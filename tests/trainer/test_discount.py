@@ -7,13 +7,13 @@ from typing import get_args
 import pytest
 
 from kernel_env.env_client import EnvClient
-from trainer.credit import TURN_CREDITS, CreditKind
 from trainer.episode_log import EpisodeWriter, read_run
-from trainer.episodes import Episode, Turn
 from trainer.report.overview import figures
 from trainer.rewards import credit_reward, part_reward, return_reward
+from trainer.rl.credit import TURN_CREDITS, CreditKind
+from trainer.run.episodes import Episode, LoggedTurn
 from trainer.summary import summarize
-from trainer.warm_start import best_episodes
+from trainer.training.warm_start import best_episodes
 
 GOLD = "QUERY: SELECT count(*) FROM orders"
 EXPLORER = [GOLD, *(f"QUERY: SELECT {number}" for number in range(14))]
@@ -34,7 +34,7 @@ def play(address, tmp_path):
             episode = Episode.from_reset(seen, environment)
             for reply in replies:
                 seen = env.step(seen, reply)
-                episode = episode.with_turn(Turn.from_observation(seen, reply))
+                episode = episode.with_turn(LoggedTurn.from_observation(seen, reply))
             log.write(episode)
         return list(read_run(tmp_path))[-1]
 

@@ -2,11 +2,11 @@ import pytest
 from structlog.testing import capture_logs
 from trl import GRPOTrainer
 
-from trainer import guards, trl_api
 from trainer.chat import ChatFormat
 from trainer.episode_log import read_run
-from trainer.guards import TrainingStopped
 from trainer.models import load_chat
+from trainer.rl import guards, trl_api
+from trainer.rl.guards import TrainingStopped
 from trainer.run_folder import read_metrics
 from trainer.training import train
 

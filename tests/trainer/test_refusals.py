@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from kernel_env.errors import SetupError
 from kernel_env_cli.main import app
-from trainer.run_record import hold
+from trainer.run.record import hold
 from trainer.tiny_model import build_tiny_model
 from trainer.training import train
 

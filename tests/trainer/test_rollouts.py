@@ -11,9 +11,9 @@ from kernel_env.env_client import Session
 from kernel_env.errors import SetupError
 from trainer import rollouts
 from trainer.episode_log import read_run
-from trainer.episodes import episode_return
 from trainer.rewards import part_reward, return_reward
 from trainer.rollout_func import make_rollout_func, task_dataset
+from trainer.run.episodes import episode_return
 
 
 class Recorded(GRPOTrainer):

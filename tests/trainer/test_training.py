@@ -18,17 +18,17 @@ from kernel_env.env_client import EnvClient
 from kernel_env.errors import SetupError
 from kernel_env_cli.main import app
 from tests.support import ROOT
-from trainer.arguments import check_settings
 from trainer.config import read_config
 from trainer.episode_log import EpisodeWriter, read_run
-from trainer.episodes import Episode, Turn
 from trainer.evaluation import play_model
 from trainer.models import LocalModel, load_chat, load_model
 from trainer.rollouts import PlayOptions
+from trainer.run.episodes import Episode, LoggedTurn
 from trainer.run_folder import checkpoints, read_metrics
 from trainer.tiny_model import build_tiny_model
 from trainer.training import train
-from trainer.warm_start import sft_trainer, to_examples
+from trainer.training.arguments import check_settings
+from trainer.training.warm_start import sft_trainer, to_examples
 
 
 def weights(name):
@@ -52,7 +52,7 @@ def test_countdown_rewards_rise_from_a_model_that_guesses_the_operator(configure
     with EnvClient(address) as env:
         prompts = [env.reset(task, environment="countdown").text for task in tasks]
     guesses = [
-        Episode(prompt=prompt, turns=(Turn(f"<answer>{expression.format(operator)}</answer>"),))
+        Episode(prompt=prompt, turns=(LoggedTurn(f"<answer>{expression.format(operator)}</answer>"),))
         for prompt, expression in zip(prompts, tasks.values(), strict=True)
         for operator in "+-*/"
     ]
@@ -132,7 +132,7 @@ def logged_run(tiny, address, tmp_path):
         for task in tiny.tasks:
             for reply in (tiny.replies[name] for name in ("wrong", "slow", "fast")):
                 first = env.reset(task, max_turns=1)
-                turn = Turn.from_observation(env.step(first, reply), reply)
+                turn = LoggedTurn.from_observation(env.step(first, reply), reply)
                 writer.write(Episode.from_reset(first, "kernel").with_turn(turn))
     return tmp_path / "baseline"
 

@@ -10,11 +10,10 @@ from kernel_env.env_client import EnvClient
 from kernel_env.errors import SetupError, StatusError
 from kernel_env.local import ServiceOptions
 from kernel_env.v1.env_pb2 import SPLIT_EVAL, SPLIT_TRAIN
-from trainer import phases
-from trainer.draws import drawable
 from trainer.episode_log import EpisodeWriter
-from trainer.episodes import Episode, Turn
-from trainer.training import train
+from trainer.run.episodes import Episode, LoggedTurn
+from trainer.training import phases, train
+from trainer.training.draws import drawable
 
 TASK = """
 import torch
@@ -34,7 +33,7 @@ def get_init_inputs():
 def solved(path, task_ids):
     with EpisodeWriter(path) as writer:
         for task_id in task_ids:
-            turn = Turn(task_id, reward=1.0, correct=True)
+            turn = LoggedTurn(task_id, reward=1.0, correct=True)
             writer.write(Episode(environment="kernel", task_id=task_id, prompt="task", turns=(turn,)))
     return path
 

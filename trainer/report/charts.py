@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 from statistics import fmean
 
-from trainer.episodes import Episode
 from trainer.report.line_chart import LineChart, Point, line_chart
 from trainer.report.run import Run
+from trainer.run.episodes import Episode
 from trainer.summary import STAGE_RANK, Summary, fast_p, summarize
 
 # From the best to the worst. The last three are for environments without stages.

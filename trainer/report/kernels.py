@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from trainer.episodes import Episode
-from trainer.run_record import write_record
+from trainer.run.episodes import Episode
+from trainer.run.record import write_record
 
 MOCK_GPU = "mock"
 INDEX_FILE = "index.json"

@@ -10,10 +10,10 @@ from statistics import fmean
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from trainer.episodes import Episode
 from trainer.report import charts, line_chart, overview
 from trainer.report.kernels import file_names
 from trainer.report.run import Run
+from trainer.run.episodes import Episode
 
 _SCRIPTS = ("dom.js", "diff.js", "code.js", "transcript.js", "episodes.js", "tasks.js")
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainer.episode_log import EpisodeLogError, log_paths, read_run
-from trainer.episodes import Episode, Turn
 from trainer.report.kernels import BestKernel, keep_best
 from trainer.report.transcripts import transcript
-from trainer.run_record import recorded_model
+from trainer.run.episodes import Episode, LoggedTurn
+from trainer.run.record import recorded_model
 from trainer.summary import Summary, summarize
 
 # The browser unpacks one chunk to show one episode.
@@ -39,7 +39,7 @@ class Run:
     def scored(self) -> list[Episode]:
         return [episode for episode in self.episodes if episode.error is None]
 
-    def turns(self) -> Iterator[Turn]:
+    def turns(self) -> Iterator[LoggedTurn]:
         return (turn for episode in self.episodes for turn in episode.turns)
 
 

@@ -1,6 +1,6 @@
 """An episode's text, as the page's "Turn by turn" reads it."""
 
-from trainer.episodes import Episode, Turn
+from trainer.run.episodes import Episode, LoggedTurn
 
 _ALWAYS_KEPT_CHARS = 2000
 
@@ -15,7 +15,7 @@ def transcript(episode: Episode, kept_share: float) -> dict[str, object]:
     }
 
 
-def _turn(turn: Turn, kept_share: float) -> dict[str, object]:
+def _turn(turn: LoggedTurn, kept_share: float) -> dict[str, object]:
     # The reply nearly always holds the code, so the page gets the code once and joins these around it.
     around_code = turn.completion.split(turn.code, 1) if turn.code else [turn.completion]
     return {

@@ -10,7 +10,7 @@ from pathlib import Path
 from kernel_env.errors import SetupError
 
 FORMAT_VERSION = 1
-BASELINE_SETTINGS = "run.json"
+SCORING_SETTINGS = "run.json"
 TRAINING_SETTINGS = "train.json"
 
 
@@ -58,7 +58,7 @@ def refuse_changes(path: Path, settings: Mapping[str, object]) -> None:
 def recorded_model(run: Path) -> str:
     """The model that a run began with, given its folder or one of its logs. Empty if none is recorded."""
     folder = run.parent if run.is_file() else run
-    for name in (BASELINE_SETTINGS, TRAINING_SETTINGS):
+    for name in (SCORING_SETTINGS, TRAINING_SETTINGS):
         # A file of that name may be another tool's.
         with suppress(FileNotFoundError, SetupError):
             return str(_read_record(folder / name).get("model", ""))

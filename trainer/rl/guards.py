@@ -9,9 +9,9 @@ import structlog
 import torch
 
 from kernel_env.errors import SetupError
-from trainer import trl_api
 from trainer.chat import ChatFormat
-from trainer.ranks import from_all_ranks
+from trainer.rl import trl_api
+from trainer.rl.ranks import from_all_ranks
 
 MAX_LOGPROB_ERROR = 1e-5
 MAX_LOGPROB = 1e-6

@@ -10,8 +10,8 @@ from transformers import DataCollatorForSeq2Seq, Trainer, TrainingArguments
 
 from kernel_env.errors import SetupError
 from trainer.chat import ChatFormat
-from trainer.contexts import FEEDBACK, ContextKind, new_context
-from trainer.episodes import Episode, Turn
+from trainer.rl.contexts import FEEDBACK, ContextKind, new_context
+from trainer.run.episodes import Episode, LoggedTurn
 
 Example = dict[str, list[int]]
 _IGNORED = -100
@@ -31,7 +31,7 @@ def best_episodes(episodes: Iterable[Episode], per_task: int) -> list[Episode]:
     return [episode for rivals in kept.values() for episode in rivals]
 
 
-def earned_reward(turn: Turn) -> bool:
+def earned_reward(turn: LoggedTurn) -> bool:
     return turn.correct or (turn.reward > 0 and not turn.truncated)
 
 
@@ -40,7 +40,7 @@ def to_examples(
     chat: ChatFormat,
     context: ContextKind,
     window: int,
-    learn: Callable[[Turn], bool] = earned_reward,
+    learn: Callable[[LoggedTurn], bool] = earned_reward,
 ) -> list[Example]:
     """The episodes as GRPO would hold them. Turns that `learn` refuses are context, and get no loss."""
     examples = [row for episode in episodes for row in _examples(episode, chat, context, window, learn)]
@@ -63,7 +63,7 @@ def sft_trainer(
 
 
 def _examples(
-    episode: Episode, chat: ChatFormat, kind: ContextKind, window: int, learn: Callable[[Turn], bool]
+    episode: Episode, chat: ChatFormat, kind: ContextKind, window: int, learn: Callable[[LoggedTurn], bool]
 ) -> Iterator[Example]:
     replies = [chat.reply_ids(_as_sampled(turn)) for turn in episode.turns]
     context = new_context(kind, chat, window - max(map(len, replies), default=0))
@@ -86,7 +86,7 @@ def _merit(episode: Episode) -> tuple[float, int]:
     return episode.rewards[-1] if episode.discount is None else episode.discounted_return, -len(episode.turns)
 
 
-def _as_sampled(turn: Turn) -> str:
+def _as_sampled(turn: LoggedTurn) -> str:
     return f"<think>\n{turn.reasoning}\n</think>\n\n{turn.completion}" if turn.reasoning else turn.completion
 
 

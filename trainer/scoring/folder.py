@@ -8,10 +8,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from kernel_env.errors import SetupError
-from trainer.baseline.settings import Settings
-from trainer.episode_log import BASELINE_LOG, ROLLOUT_LOGS, keep_episodes, read_episodes
-from trainer.episodes import Episode
-from trainer.run_record import BASELINE_SETTINGS, TRAINING_SETTINGS, hold, refuse_changes, write_record
+from trainer.episode_log import ROLLOUT_LOGS, SCORING_LOG, keep_episodes, read_episodes
+from trainer.run.episodes import Episode
+from trainer.run.record import SCORING_SETTINGS, TRAINING_SETTINGS, hold, refuse_changes, write_record
+from trainer.scoring.settings import Settings
 from trainer.summary import Summary
 
 SUMMARY_FILE = "summary.json"
@@ -31,7 +31,7 @@ def claim(
     with hold(folder):
         if (folder / TRAINING_SETTINGS).exists() or any(folder.glob(ROLLOUT_LOGS)):
             raise SetupError(f"{folder} holds a training run: give another --out")
-        log = folder / BASELINE_LOG
+        log = folder / SCORING_LOG
         earlier = [episode.without_text() for episode in read_episodes(log)] if log.exists() else []
         reached = max((episode.index + 1 for episode in earlier if episode.index is not None), default=0)
         yield _resume(log, earlier, _record(settings, tasks), count, check), reached
@@ -44,7 +44,7 @@ def write_summary(folder: Path, summary: Summary) -> None:
 def _resume(
     log: Path, earlier: list[Episode], wanted: dict[str, object], count: int, check: Check
 ) -> list[Episode]:
-    record = log.with_name(BASELINE_SETTINGS)
+    record = log.with_name(SCORING_SETTINGS)
     if all(episode.error is not None for episode in earlier):
         # Nothing was scored, as after a mistyped model, so there is nothing to mix with.
         write_record(record, wanted)

@@ -8,9 +8,9 @@ from typing import Self
 import torch
 
 from kernel_env.errors import SetupError
-from trainer.baseline.model import Completion, Messages, Model, ModelDown, WindowFull
-from trainer.baseline.settings import Settings
 from trainer.models import LocalModel, context_window, load_chat, load_config, release_gpu
+from trainer.scoring.model import Completion, Messages, Model, ModelDown, WindowFull
+from trainer.scoring.settings import Settings
 
 DEFAULT_MAX_TOKENS = 4096
 # How long a batch waits for episodes that are still with the environment.

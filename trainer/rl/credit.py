@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Literal
 
-from trainer.episodes import Episode, episode_return
+from trainer.run.episodes import Episode, episode_return
 
 CreditKind = Literal["discounted", "best", "future", "leave-one-out"]
 

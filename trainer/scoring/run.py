@@ -11,17 +11,17 @@ from pathlib import Path
 from kernel_env.env_client import AsyncEnvClient, EnvClient
 from kernel_env.errors import SetupError
 from kernel_env.task_choice import TaskChoice
-from trainer.baseline.folder import claim, write_summary
-from trainer.baseline.model import Model
-from trainer.baseline.play import play_episodes
-from trainer.baseline.settings import Settings
-from trainer.episode_log import BASELINE_LOG, EpisodeWriter
-from trainer.episodes import Episode
+from trainer.episode_log import SCORING_LOG, EpisodeWriter
+from trainer.run.episodes import Episode
+from trainer.scoring.folder import claim, write_summary
+from trainer.scoring.model import Model
+from trainer.scoring.play import play_episodes
+from trainer.scoring.settings import Settings
 from trainer.summary import Summary, summarize
 
 
 @dataclass(frozen=True)
-class BaselineRun:
+class ScoringRun:
     address: str
     settings: Settings
     out: Path
@@ -51,7 +51,7 @@ class BaselineRun:
             self.played.append(episode.without_text())
             on_episode(episode)
 
-        with EpisodeWriter(self.out / BASELINE_LOG) as log:
+        with EpisodeWriter(self.out / SCORING_LOG) as log:
             async with model, AsyncEnvClient(self.address) as env, env.session() as session:
                 await play_episodes(session, model, self.settings, self._planned(), concurrency, finish)
         return self.summary()
@@ -68,14 +68,14 @@ class BaselineRun:
 @contextmanager
 def open_run(
     address: str, settings: Settings, out: Path, episodes: int | None = None
-) -> Iterator[BaselineRun]:
+) -> Iterator[ScoringRun]:
     """A run of `episodes` episodes; by default, `settings.samples` of each task. It holds the folder."""
     tasks = _ordered_tasks(address, settings)
     count = len(tasks) * settings.samples if episodes is None else episodes
     check = partial(_refuse_other_prompt, address, settings)
     with claim(out, settings, tasks, count, check) as (played, reached):
         try:
-            yield BaselineRun(address, settings, out, tasks, count, played, reached)
+            yield ScoringRun(address, settings, out, tasks, count, played, reached)
         finally:
             write_summary(out, summarize(played))
 

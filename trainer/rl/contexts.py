@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 
 from kernel_env.replies import strip_thinking
 from trainer.chat import ChatFormat, assistant, user
-from trainer.episodes import Episode
+from trainer.run.episodes import Episode
 
 ContextKind = Literal["stream", "turns"]
 # The turn of a token that the model did not sample.

@@ -16,7 +16,7 @@ ReturnKind = Literal["discounted", "best"]
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class LoggedTurn:
     """One reply of the model, and what the environment made of it."""
 
     completion: str = ""
@@ -66,7 +66,7 @@ class Episode:
     environment: str = ""
     task_id: str = ""
     prompt: str = ""
-    turns: tuple[Turn, ...] = ()
+    turns: tuple[LoggedTurn, ...] = ()
     # The gamma that the environment stated, if any.
     discount: float | None = None
     # The training step that played it.
@@ -93,7 +93,7 @@ class Episode:
             index=index,
         )
 
-    def with_turn(self, turn: Turn) -> Self:
+    def with_turn(self, turn: LoggedTurn) -> Self:
         return replace(self, turns=(*self.turns, turn))
 
     def with_error(self, error: str) -> Self:
@@ -102,7 +102,7 @@ class Episode:
     def without_text(self) -> Self:
         """All that figures need, in little memory."""
         turns = tuple(
-            Turn(
+            LoggedTurn(
                 reward=turn.reward,
                 correct=turn.correct,
                 truncated=turn.truncated,

@@ -13,14 +13,16 @@ import torch
 from kernel_env.env_client import EnvClient
 from kernel_env.errors import SetupError
 from kernel_env.local import local_services
-from trainer import arguments, guards, phases, run_folder
+from trainer import run_folder
 from trainer.chat import ChatFormat, user
 from trainer.config import TrainConfig
-from trainer.gpus import Placement, place
-from trainer.launch import launch
 from trainer.models import load_chat, load_config
+from trainer.rl import guards
 from trainer.rollout_func import as_task, prompt_room, task_dataset
 from trainer.rollouts import PlayOptions, start_episode
+from trainer.training import arguments, phases
+from trainer.training.gpus import Placement, place
+from trainer.training.launch import launch
 
 log = structlog.get_logger()
 

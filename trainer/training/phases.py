@@ -10,16 +10,17 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, set_seed
 
 from kernel_env.env_client import EnvClient
 from kernel_env.errors import SetupError
-from trainer import arguments, run_folder
+from trainer import run_folder
 from trainer.chat import ChatFormat
 from trainer.config import TrainConfig
-from trainer.draws import drawable
 from trainer.episode_log import read_run
-from trainer.episodes import Episode
 from trainer.grpo import EpisodeTrainer
 from trainer.models import load_chat, load_config, load_model
 from trainer.rollout_func import make_rollout_func, prompt_room, task_dataset
-from trainer.warm_start import Example, best_episodes, sft_trainer, to_examples
+from trainer.run.episodes import Episode
+from trainer.training import arguments
+from trainer.training.draws import drawable
+from trainer.training.warm_start import Example, best_episodes, sft_trainer, to_examples
 
 Phase = Callable[[TrainConfig], None]
 

@@ -10,9 +10,9 @@ from kernel_env.env_calls import new_episode_id
 from kernel_env.env_client import AsyncSession
 from kernel_env.errors import SetupError, StatusError
 from kernel_env.replies import strip_thinking
-from trainer.baseline.model import Messages, Model, ModelDown, ModelError, WindowFull
-from trainer.baseline.settings import Settings
-from trainer.episodes import Episode, Turn
+from trainer.run.episodes import Episode, LoggedTurn
+from trainer.scoring.model import Messages, Model, ModelDown, ModelError, WindowFull
+from trainer.scoring.settings import Settings
 
 # Each of these has already outlasted its client's retries.
 MAX_OUTAGES_IN_A_ROW = 5
@@ -72,7 +72,7 @@ async def _play(
         while not seen.done:
             reply = await model.complete(_conversation(episode))
             seen = await session.step(seen, reply.text, truncated=reply.truncated)
-            turn = Turn.from_observation(
+            turn = LoggedTurn.from_observation(
                 seen, reply.text, truncated=reply.truncated, reasoning=reply.reasoning
             )
             episode = episode.with_turn(turn)

@@ -10,8 +10,8 @@ from urllib.parse import parse_qsl, urlsplit
 import openai
 
 from kernel_env.errors import SetupError
-from trainer.baseline.model import Completion, Messages, Model, ModelDown, ModelError, WindowFull
-from trainer.baseline.settings import Settings
+from trainer.scoring.model import Completion, Messages, Model, ModelDown, ModelError, WindowFull
+from trainer.scoring.settings import Settings
 
 _CONNECT_TIMEOUT_S = 10.0
 _MAX_ERROR_CHARS = 500

@@ -1,4 +1,4 @@
-"""Runs a phase of training in processes that `accelerate launch` starts. Each of them runs this module."""
+"""Runs a phase of training in processes that `accelerate launch` starts."""
 
 import fcntl
 import os
@@ -17,8 +17,8 @@ import yaml
 from kernel_env.logs import configure_logging
 from kernel_env.wire import LOOPBACK
 from trainer.config import TrainConfig
-from trainer.guards import TrainingStopped
-from trainer.phases import Phase
+from trainer.rl.guards import TrainingStopped
+from trainer.training.phases import Phase
 
 _JOB, _CAUSE, _FINISHED = "job", "cause", "finished"
 _STOP_TIMEOUT_S = 30
@@ -46,7 +46,7 @@ def launch(phase: Phase, config: TrainConfig, variables: dict[str, str]) -> None
             "accelerate.commands.launch",
             f"--config_file={folder}/accelerate.yaml",
         ]
-        status = _run([*command, "--module", __name__, scratch], environment, folder / _JOB)
+        status = _run([*command, "--module", f"{__package__}.worker", scratch], environment, folder / _JOB)
         if (folder / _CAUSE).exists():
             raise TrainingStopped((folder / _CAUSE).read_text())
         if status and not (folder / _FINISHED).exists():
@@ -80,7 +80,8 @@ def _free_port() -> int:
         return listener.getsockname()[1]
 
 
-def _work(folder: Path) -> None:
+def work(folder: Path) -> None:
+    """What each of the processes does: runs the phase that `launch` left in `folder`."""
     job = (folder / _JOB).open("rb")
     threading.Thread(target=_end_with_parent, args=[job], daemon=True).start()
     phase, config = pickle.load(job)
@@ -95,7 +96,3 @@ def _work(folder: Path) -> None:
         distributed.barrier()
         (folder / _FINISHED).touch()
         distributed.destroy_process_group()
-
-
-if __name__ == "__main__":
-    _work(Path(sys.argv[1]))

@@ -1,1 +1,0 @@
-"""Baseline runs: a model plays episodes, with no training."""

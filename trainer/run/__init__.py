@@ -1,0 +1,1 @@
+"""What every run keeps, whether it trains a model or scores one: episodes, settings and figures."""
