@@ -1,21 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
-# The generator is older than the runtime, so that its output loads on protobuf 5.29 and later.
+# Apart from the rest, so that `make proto` does not wait for torch. Pinned, since the output is committed.
 PROTO_VENV ?= .venv-proto
-PROTO_TOOLS = grpcio-tools==1.71.2 mypy-protobuf==3.7.0 buf-bin
+PROTO_TOOLS = grpcio-tools==1.86.1 mypy-protobuf==5.1.0 buf-bin==1.75.0
 PROTO_OUT ?= .
 # Programs and second versions that only tests use.
 TOOLS ?= .tools
+OLDEST = triton==3.6.0 protobuf==5.29.6 grpcio==1.75.1 grpcio-health-checking==1.71.2 grpcio-reflection==1.71.2
 CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 GRPCURL = $(if $(shell command -v grpcurl),,$(if $(CONDA),$(TOOLS)/grpcurl/bin/grpcurl))
 PYTEST = PATH="$$PATH:$(abspath $(TOOLS))/grpcurl/bin" $(VENV)/bin/pytest -q
 
-.PHONY: install proto serve demo test test-package test-triton36 lint
+.PHONY: install proto serve demo test test-package test-oldest lint
 
 install: $(VENV)/.installed-dev
 
 $(VENV)/bin/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 12) or sys.exit("Python 3.12 or later is needed: set PYTHON")'
 	$(PYTHON) -m venv $(VENV)
 
 # The stem is an extra, so that serving does not wait for the trainer's packages.
@@ -27,21 +28,16 @@ $(VENV)/.installed-%: pyproject.toml | $(VENV)/bin/pip
 $(TOOLS)/grpcurl/bin/grpcurl:
 	$(CONDA) create --quiet --yes --prefix $(abspath $(TOOLS))/grpcurl --override-channels -c conda-forge grpcurl
 
-$(TOOLS)/triton36/triton: | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --target $(@D) triton==3.6.0
+$(TOOLS)/oldest/triton: | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --target $(@D) $(OLDEST)
 
-$(PROTO_VENV)/.installed:
+$(PROTO_VENV)/.installed: Makefile
 	$(PYTHON) -m venv $(PROTO_VENV)
-	$(PROTO_VENV)/bin/pip install --quiet $(PROTO_TOOLS)
-	touch $@
+	$(PROTO_VENV)/bin/pip install --quiet --disable-pip-version-check $(PROTO_TOOLS)
+	@touch $@
 
 proto: $(PROTO_VENV)/.installed
-	rm -f $(PROTO_OUT)/kernel_env/v1/*_pb2*
-	PATH="$(abspath $(PROTO_VENV))/bin:$$PATH" python -m grpc_tools.protoc -Iproto \
-		--python_out=$(PROTO_OUT) --mypy_out=quiet:$(PROTO_OUT) proto/kernel_env/v1/*.proto
-	PATH="$(abspath $(PROTO_VENV))/bin:$$PATH" python -m grpc_tools.protoc -Iproto \
-		--grpc_python_out=$(PROTO_OUT) --mypy_grpc_out=quiet:$(PROTO_OUT) \
-		$$(grep -l '^service ' proto/kernel_env/v1/*.proto)
+	$(PROTO_VENV)/bin/python proto/generate.py $(PROTO_OUT)
 
 serve: $(VENV)/.installed-evaluator
 	exec $(VENV)/bin/kernel-env serve $(ARGS)
@@ -56,11 +52,12 @@ test: install $(GRPCURL)
 test-package: install
 	$(PYTEST) tests/package/check_installs.py
 
-# The oldest Triton that is supported, in front of the installed one.
-test-triton36: export PYTHONPATH = $(abspath $(TOOLS))/triton36
-test-triton36: install $(TOOLS)/triton36/triton
+# The oldest supported Triton, protobuf and gRPC, in front of the installed ones. They have no Python 3.15 build.
+test-oldest: export PYTHONPATH = $(abspath $(TOOLS))/oldest
+test-oldest: install $(TOOLS)/oldest/triton
 	$(VENV)/bin/python -c 'import triton; assert triton.__version__ == "3.6.0", triton.__version__'
-	$(PYTEST) tests/evaluator/test_recorder*.py
+	$(PYTEST) -n 2 --dist loadfile tests/evaluator/test_recorder*.py tests/evaluator/test_compiler.py \
+		tests/candidates tests/platform/test_serving.py -k 'not plain_harness'
 
 lint: install $(PROTO_VENV)/.installed
 	$(VENV)/bin/ruff check .

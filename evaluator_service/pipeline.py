@@ -6,7 +6,6 @@ import secrets
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from typing import TypeVar
 
 import structlog
 from grpc import StatusCode
@@ -32,7 +31,6 @@ from kernel_env.v1.plan_pb2 import View
 from kernel_env.v1.task_pb2 import TaskDescription, TensorSpec
 from kernel_env.verdicts import make_verdict
 
-T = TypeVar("T")
 WORKER_MEMORY_BYTES = 4 << 30
 # What a task, and then a candidate, may hold at once without a GPU.
 INTERPRETER_TASK_BYTES = 32 << 20
@@ -196,7 +194,7 @@ def _specs(named: Iterable[tuple[str, View]]) -> list[TensorSpec]:
     return [TensorSpec(name=name, dtype=view.dtype, shape=view.shape) for name, view in named]
 
 
-async def _retrying(work: Callable[[], Awaitable[T]]) -> T:
+async def _retrying[T](work: Callable[[], Awaitable[T]]) -> T:
     """An infrastructure fault is tried again, and then is a status. It never becomes a verdict."""
     for _ in range(ATTEMPTS):
         try:

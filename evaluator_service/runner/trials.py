@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median_low
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 from evaluator_service.runner.gauge import FAST_RATIO
 from kernel_env.v1.verdict_pb2 import INPUT_KIND_TASK, InputKind
@@ -21,7 +21,7 @@ SLOW_MS = 100.0
 UNCHECKED_RATIO = 0.95
 UNCHECKED_MS = 0.003
 
-Kind: TypeAlias = InputKind.ValueType
+type Kind = InputKind.ValueType
 
 
 @dataclass(frozen=True)

@@ -3,80 +3,92 @@
 isort:skip_file
 """
 
-import builtins
-import collections.abc
-import google.protobuf.descriptor
-import google.protobuf.internal.containers
-import google.protobuf.message
+from collections import abc as _abc
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+import builtins as _builtins
 import sys
-import typing
+import typing as _typing
 
-if sys.version_info >= (3, 10):
-    import typing as typing_extensions
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    import typing_extensions
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+DESCRIPTOR: _descriptor.FileDescriptor
 
-@typing.final
-class CountdownAction(google.protobuf.message.Message):
+@_typing.final
+class CountdownAction(_message.Message):
     """A turn in the Countdown environment."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    EXPRESSION_FIELD_NUMBER: builtins.int
-    expression: builtins.str
+    EXPRESSION_FIELD_NUMBER: _builtins.int
+    expression: _builtins.str
     """Such as "25 + 50", without the answer tags."""
     def __init__(
         self,
         *,
-        expression: builtins.str = ...,
+        expression: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["expression", b"expression"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expression", b"expression"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___CountdownAction: typing_extensions.TypeAlias = CountdownAction
+Global___CountdownAction: _TypeAlias = CountdownAction  # noqa: Y015
 
-@typing.final
-class CountdownObservation(google.protobuf.message.Message):
+@_typing.final
+class CountdownObservation(_message.Message):
     """What the Countdown environment shows."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NUMBERS_FIELD_NUMBER: builtins.int
-    TARGET_FIELD_NUMBER: builtins.int
-    EXPRESSION_FIELD_NUMBER: builtins.int
-    target: builtins.int
-    expression: builtins.str
+    NUMBERS_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    EXPRESSION_FIELD_NUMBER: _builtins.int
+    target: _builtins.int
+    expression: _builtins.str
     """The judged expression. Unset at turn 0, and if the reply had no answer tags."""
-    @property
-    def numbers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @_builtins.property
+    def numbers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
-        numbers: collections.abc.Iterable[builtins.int] | None = ...,
-        target: builtins.int = ...,
-        expression: builtins.str | None = ...,
+        numbers: _abc.Iterable[_builtins.int] | None = ...,
+        target: _builtins.int = ...,
+        expression: _builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_expression", b"_expression", "expression", b"expression"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_expression", b"_expression", "expression", b"expression", "numbers", b"numbers", "target", b"target"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_expression", b"_expression"]) -> typing.Literal["expression"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expression", b"_expression", "expression", b"expression"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expression", b"_expression", "expression", b"expression", "numbers", b"numbers", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__expression: _TypeAlias = _typing.Literal["expression"]  # noqa: Y015
+    _WhichOneofArgType__expression: _TypeAlias = _typing.Literal["_expression", b"_expression"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expression) -> _WhichOneofReturnType__expression | None: ...
 
-Global___CountdownObservation: typing_extensions.TypeAlias = CountdownObservation
+Global___CountdownObservation: _TypeAlias = CountdownObservation  # noqa: Y015
 
-@typing.final
-class CountdownState(google.protobuf.message.Message):
+@_typing.final
+class CountdownState(_message.Message):
     """A Countdown episode so far."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TAGGED_FIELD_NUMBER: builtins.int
-    tagged: builtins.bool
+    TAGGED_FIELD_NUMBER: _builtins.int
+    tagged: _builtins.bool
     """An answer was tagged, which is rewarded only once."""
     def __init__(
         self,
         *,
-        tagged: builtins.bool = ...,
+        tagged: _builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["tagged", b"tagged"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tagged", b"tagged"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___CountdownState: typing_extensions.TypeAlias = CountdownState
+Global___CountdownState: _TypeAlias = CountdownState  # noqa: Y015

@@ -3,32 +3,32 @@
 isort:skip_file
 """
 
-import builtins
-import collections.abc
-import google.protobuf.any_pb2
-import google.protobuf.descriptor
-import google.protobuf.internal.containers
-import google.protobuf.internal.enum_type_wrapper
-import google.protobuf.message
-import kernel_env.v1.countdown_pb2
-import kernel_env.v1.kernel_pb2
-import kernel_env.v1.sql_pb2
+from collections import abc as _abc
+from google.protobuf import any_pb2 as _any_pb2
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from kernel_env.v1 import countdown_pb2 as _countdown_pb2
+from kernel_env.v1 import kernel_pb2 as _kernel_pb2
+from kernel_env.v1 import sql_pb2 as _sql_pb2
+import builtins as _builtins
 import sys
-import typing
+import typing as _typing
 
-if sys.version_info >= (3, 10):
-    import typing as typing_extensions
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    import typing_extensions
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+DESCRIPTOR: _descriptor.FileDescriptor
 
 class _Split:
-    ValueType = typing.NewType("ValueType", builtins.int)
-    V: typing_extensions.TypeAlias = ValueType
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
 
-class _SplitEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Split.ValueType], builtins.type):
-    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+class _SplitEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Split.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
     SPLIT_UNSPECIFIED: _Split.ValueType  # 0
     """In Reset, the same as SPLIT_TRAIN; in ListTasks, both."""
     SPLIT_TRAIN: _Split.ValueType  # 1
@@ -41,538 +41,604 @@ SPLIT_UNSPECIFIED: Split.ValueType  # 0
 """In Reset, the same as SPLIT_TRAIN; in ListTasks, both."""
 SPLIT_TRAIN: Split.ValueType  # 1
 SPLIT_EVAL: Split.ValueType  # 2
-Global___Split: typing_extensions.TypeAlias = Split
+Global___Split: _TypeAlias = Split  # noqa: Y015
 
-@typing.final
-class TaskSummary(google.protobuf.message.Message):
+@_typing.final
+class TaskSummary(_message.Message):
     """A task in a listing."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    SPLIT_FIELD_NUMBER: builtins.int
-    DIFFICULTY_FIELD_NUMBER: builtins.int
-    id: builtins.str
+    ID_FIELD_NUMBER: _builtins.int
+    SPLIT_FIELD_NUMBER: _builtins.int
+    DIFFICULTY_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
     split: Global___Split.ValueType
-    difficulty: builtins.str
+    difficulty: _builtins.str
     """Such as "level1" or "easy"."""
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
+        id: _builtins.str = ...,
         split: Global___Split.ValueType = ...,
-        difficulty: builtins.str = ...,
+        difficulty: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["difficulty", b"difficulty", "id", b"id", "split", b"split"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["difficulty", b"difficulty", "id", b"id", "split", b"split"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TaskSummary: typing_extensions.TypeAlias = TaskSummary
+Global___TaskSummary: _TypeAlias = TaskSummary  # noqa: Y015
 
-@typing.final
-class ListTasksRequest(google.protobuf.message.Message):
+@_typing.final
+class ListTasksRequest(_message.Message):
     """Which tasks to list."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ENVIRONMENT_FIELD_NUMBER: builtins.int
-    SPLIT_FIELD_NUMBER: builtins.int
-    DIFFICULTY_FIELD_NUMBER: builtins.int
-    PAGE_SIZE_FIELD_NUMBER: builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    environment: builtins.str
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    SPLIT_FIELD_NUMBER: _builtins.int
+    DIFFICULTY_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    environment: _builtins.str
     """If empty, the first that the service offers: "kernel" by default."""
     split: Global___Split.ValueType
-    difficulty: builtins.str
+    difficulty: _builtins.str
     """Keep only tasks of this difficulty."""
-    page_size: builtins.int
+    page_size: _builtins.int
     """1,000 if 0; at most 10,000."""
-    page_token: builtins.str
+    page_token: _builtins.str
     def __init__(
         self,
         *,
-        environment: builtins.str = ...,
+        environment: _builtins.str = ...,
         split: Global___Split.ValueType = ...,
-        difficulty: builtins.str = ...,
-        page_size: builtins.int = ...,
-        page_token: builtins.str = ...,
+        difficulty: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["difficulty", b"difficulty", "environment", b"environment", "page_size", b"page_size", "page_token", b"page_token", "split", b"split"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["difficulty", b"difficulty", "environment", b"environment", "page_size", b"page_size", "page_token", b"page_token", "split", b"split"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ListTasksRequest: typing_extensions.TypeAlias = ListTasksRequest
+Global___ListTasksRequest: _TypeAlias = ListTasksRequest  # noqa: Y015
 
-@typing.final
-class ListTasksResponse(google.protobuf.message.Message):
+@_typing.final
+class ListTasksResponse(_message.Message):
     """One page of tasks."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TASKS_FIELD_NUMBER: builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    next_page_token: builtins.str
+    TASKS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
     """Empty on the last page."""
-    @property
-    def tasks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___TaskSummary]: ...
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskSummary]: ...
     def __init__(
         self,
         *,
-        tasks: collections.abc.Iterable[Global___TaskSummary] | None = ...,
-        next_page_token: builtins.str = ...,
+        tasks: _abc.Iterable[Global___TaskSummary] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "tasks", b"tasks"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "tasks", b"tasks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ListTasksResponse: typing_extensions.TypeAlias = ListTasksResponse
+Global___ListTasksResponse: _TypeAlias = ListTasksResponse  # noqa: Y015
 
-@typing.final
-class ResetRequest(google.protobuf.message.Message):
+@_typing.final
+class ResetRequest(_message.Message):
     """The episode to start."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ENVIRONMENT_FIELD_NUMBER: builtins.int
-    TASK_ID_FIELD_NUMBER: builtins.int
-    SEED_FIELD_NUMBER: builtins.int
-    SPLIT_FIELD_NUMBER: builtins.int
-    DIFFICULTY_FIELD_NUMBER: builtins.int
-    MAX_TURNS_FIELD_NUMBER: builtins.int
-    EPISODE_ID_FIELD_NUMBER: builtins.int
-    ONLY_IF_DRAWABLE_FIELD_NUMBER: builtins.int
-    environment: builtins.str
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    SPLIT_FIELD_NUMBER: _builtins.int
+    DIFFICULTY_FIELD_NUMBER: _builtins.int
+    MAX_TURNS_FIELD_NUMBER: _builtins.int
+    EPISODE_ID_FIELD_NUMBER: _builtins.int
+    ONLY_IF_DRAWABLE_FIELD_NUMBER: _builtins.int
+    environment: _builtins.str
     """If empty, the first that the service offers: "kernel" by default."""
-    task_id: builtins.str
-    seed: builtins.int
+    task_id: _builtins.str
+    seed: _builtins.int
     """One seed always picks the same task."""
     split: Global___Split.ValueType
-    difficulty: builtins.str
+    difficulty: _builtins.str
     """Draw only tasks of this difficulty."""
-    max_turns: builtins.int
+    max_turns: _builtins.int
     """The environment's default if 0."""
-    episode_id: builtins.str
+    episode_id: _builtins.str
     """An id of the client's choice, which makes the call safe to retry: a repeat gets the first
     answer again. Up to 128 letters, digits and "-_.:/". If empty, the service picks one.
     """
-    only_if_drawable: builtins.bool
+    only_if_drawable: _builtins.bool
     """Refuse the named task, as NOT_FOUND, unless a draw by `split` and `difficulty` could give it.
     That leaves out the tasks which the audit finds flawed.
     """
     def __init__(
         self,
         *,
-        environment: builtins.str = ...,
-        task_id: builtins.str = ...,
-        seed: builtins.int = ...,
+        environment: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        seed: _builtins.int = ...,
         split: Global___Split.ValueType = ...,
-        difficulty: builtins.str = ...,
-        max_turns: builtins.int = ...,
-        episode_id: builtins.str = ...,
-        only_if_drawable: builtins.bool = ...,
+        difficulty: _builtins.str = ...,
+        max_turns: _builtins.int = ...,
+        episode_id: _builtins.str = ...,
+        only_if_drawable: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["seed", b"seed", "task", b"task", "task_id", b"task_id"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["difficulty", b"difficulty", "environment", b"environment", "episode_id", b"episode_id", "max_turns", b"max_turns", "only_if_drawable", b"only_if_drawable", "seed", b"seed", "split", b"split", "task", b"task", "task_id", b"task_id"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["task", b"task"]) -> typing.Literal["task_id", "seed"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["seed", b"seed", "task", b"task", "task_id", b"task_id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["difficulty", b"difficulty", "environment", b"environment", "episode_id", b"episode_id", "max_turns", b"max_turns", "only_if_drawable", b"only_if_drawable", "seed", b"seed", "split", b"split", "task", b"task", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_task: _TypeAlias = _typing.Literal["task_id", "seed"]  # noqa: Y015
+    _WhichOneofArgType_task: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_task) -> _WhichOneofReturnType_task | None: ...
 
-Global___ResetRequest: typing_extensions.TypeAlias = ResetRequest
+Global___ResetRequest: _TypeAlias = ResetRequest  # noqa: Y015
 
-@typing.final
-class ResetResponse(google.protobuf.message.Message):
+@_typing.final
+class ResetResponse(_message.Message):
     """The answer to Reset."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    OBSERVATION_FIELD_NUMBER: builtins.int
-    @property
+    OBSERVATION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
     def observation(self) -> Global___Observation: ...
     def __init__(
         self,
         *,
         observation: Global___Observation | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["observation", b"observation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["observation", b"observation"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["observation", b"observation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["observation", b"observation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ResetResponse: typing_extensions.TypeAlias = ResetResponse
+Global___ResetResponse: _TypeAlias = ResetResponse  # noqa: Y015
 
-@typing.final
-class Reply(google.protobuf.message.Message):
+@_typing.final
+class Reply(_message.Message):
     """A model's answer as it was sampled, for the environment to read."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TEXT_FIELD_NUMBER: builtins.int
-    TRUNCATED_FIELD_NUMBER: builtins.int
-    text: builtins.str
-    truncated: builtins.bool
+    TEXT_FIELD_NUMBER: _builtins.int
+    TRUNCATED_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    truncated: _builtins.bool
     """The token limit cut it off."""
     def __init__(
         self,
         *,
-        text: builtins.str = ...,
-        truncated: builtins.bool = ...,
+        text: _builtins.str = ...,
+        truncated: _builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["text", b"text", "truncated", b"truncated"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["text", b"text", "truncated", b"truncated"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Reply: typing_extensions.TypeAlias = Reply
+Global___Reply: _TypeAlias = Reply  # noqa: Y015
 
-@typing.final
-class Action(google.protobuf.message.Message):
+@_typing.final
+class Action(_message.Message):
     """What the model does in a turn."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    REPLY_FIELD_NUMBER: builtins.int
-    KERNEL_FIELD_NUMBER: builtins.int
-    SQL_FIELD_NUMBER: builtins.int
-    COUNTDOWN_FIELD_NUMBER: builtins.int
-    CUSTOM_FIELD_NUMBER: builtins.int
-    @property
+    REPLY_FIELD_NUMBER: _builtins.int
+    KERNEL_FIELD_NUMBER: _builtins.int
+    SQL_FIELD_NUMBER: _builtins.int
+    COUNTDOWN_FIELD_NUMBER: _builtins.int
+    CUSTOM_FIELD_NUMBER: _builtins.int
+    @_builtins.property
     def reply(self) -> Global___Reply: ...
-    @property
-    def kernel(self) -> kernel_env.v1.kernel_pb2.KernelAction: ...
-    @property
-    def sql(self) -> kernel_env.v1.sql_pb2.SqlAction: ...
-    @property
-    def countdown(self) -> kernel_env.v1.countdown_pb2.CountdownAction: ...
-    @property
-    def custom(self) -> google.protobuf.any_pb2.Any:
+    @_builtins.property
+    def kernel(self) -> _kernel_pb2.KernelAction: ...
+    @_builtins.property
+    def sql(self) -> _sql_pb2.SqlAction: ...
+    @_builtins.property
+    def countdown(self) -> _countdown_pb2.CountdownAction: ...
+    @_builtins.property
+    def custom(self) -> _any_pb2.Any:
         """The action of an environment that has no field here."""
 
     def __init__(
         self,
         *,
         reply: Global___Reply | None = ...,
-        kernel: kernel_env.v1.kernel_pb2.KernelAction | None = ...,
-        sql: kernel_env.v1.sql_pb2.SqlAction | None = ...,
-        countdown: kernel_env.v1.countdown_pb2.CountdownAction | None = ...,
-        custom: google.protobuf.any_pb2.Any | None = ...,
+        kernel: _kernel_pb2.KernelAction | None = ...,
+        sql: _sql_pb2.SqlAction | None = ...,
+        countdown: _countdown_pb2.CountdownAction | None = ...,
+        custom: _any_pb2.Any | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["countdown", b"countdown", "custom", b"custom", "kernel", b"kernel", "kind", b"kind", "reply", b"reply", "sql", b"sql"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["countdown", b"countdown", "custom", b"custom", "kernel", b"kernel", "kind", b"kind", "reply", b"reply", "sql", b"sql"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["reply", "kernel", "sql", "countdown", "custom"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["countdown", b"countdown", "custom", b"custom", "kernel", b"kernel", "kind", b"kind", "reply", b"reply", "sql", b"sql"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["countdown", b"countdown", "custom", b"custom", "kernel", b"kernel", "kind", b"kind", "reply", b"reply", "sql", b"sql"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["reply", "kernel", "sql", "countdown", "custom"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
-Global___Action: typing_extensions.TypeAlias = Action
+Global___Action: _TypeAlias = Action  # noqa: Y015
 
-@typing.final
-class RewardPart(google.protobuf.message.Message):
+@_typing.final
+class RewardPart(_message.Message):
     """One part of a rubric, and what it gave."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: builtins.int
-    SCORE_FIELD_NUMBER: builtins.int
-    name: builtins.str
-    score: builtins.float
+    NAME_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    score: _builtins.float
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        score: builtins.float = ...,
+        name: _builtins.str = ...,
+        score: _builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name", "score", b"score"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "score", b"score"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___RewardPart: typing_extensions.TypeAlias = RewardPart
+Global___RewardPart: _TypeAlias = RewardPart  # noqa: Y015
 
-@typing.final
-class Observation(google.protobuf.message.Message):
+@_typing.final
+class Observation(_message.Message):
     """What an episode shows after a reset or a step."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    EPISODE_ID_FIELD_NUMBER: builtins.int
-    TASK_ID_FIELD_NUMBER: builtins.int
-    TURN_FIELD_NUMBER: builtins.int
-    MAX_TURNS_FIELD_NUMBER: builtins.int
-    DONE_FIELD_NUMBER: builtins.int
-    TEXT_FIELD_NUMBER: builtins.int
-    REWARD_FIELD_NUMBER: builtins.int
-    REWARD_PARTS_FIELD_NUMBER: builtins.int
-    CORRECT_FIELD_NUMBER: builtins.int
-    DISCOUNT_FIELD_NUMBER: builtins.int
-    CUSTOM_FIELD_NUMBER: builtins.int
-    KERNEL_FIELD_NUMBER: builtins.int
-    SQL_FIELD_NUMBER: builtins.int
-    COUNTDOWN_FIELD_NUMBER: builtins.int
-    episode_id: builtins.str
-    task_id: builtins.str
-    turn: builtins.int
+    EPISODE_ID_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
+    MAX_TURNS_FIELD_NUMBER: _builtins.int
+    DONE_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    REWARD_FIELD_NUMBER: _builtins.int
+    REWARD_PARTS_FIELD_NUMBER: _builtins.int
+    CORRECT_FIELD_NUMBER: _builtins.int
+    DISCOUNT_FIELD_NUMBER: _builtins.int
+    CUSTOM_FIELD_NUMBER: _builtins.int
+    KERNEL_FIELD_NUMBER: _builtins.int
+    SQL_FIELD_NUMBER: _builtins.int
+    COUNTDOWN_FIELD_NUMBER: _builtins.int
+    episode_id: _builtins.str
+    task_id: _builtins.str
+    turn: _builtins.int
     """Turns played so far."""
-    max_turns: builtins.int
-    done: builtins.bool
-    text: builtins.str
+    max_turns: _builtins.int
+    done: _builtins.bool
+    text: _builtins.str
     """For the model: the prompt at turn 0, then the feedback."""
-    reward: builtins.float
+    reward: _builtins.float
     """The sum of `reward_parts`."""
-    correct: builtins.bool
+    correct: _builtins.bool
     """This turn solved the task."""
-    discount: builtins.float
+    discount: _builtins.float
     """The gamma under which the episode's rewards rank episodes as the environment means them to:
     1 where they add up. Unset where each turn is a whole attempt, which leaves it to the trainer.
     """
-    @property
-    def reward_parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___RewardPart]: ...
-    @property
-    def custom(self) -> google.protobuf.any_pb2.Any:
+    @_builtins.property
+    def reward_parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___RewardPart]: ...
+    @_builtins.property
+    def custom(self) -> _any_pb2.Any:
         """From an environment that has no field here."""
 
-    @property
-    def kernel(self) -> kernel_env.v1.kernel_pb2.KernelObservation: ...
-    @property
-    def sql(self) -> kernel_env.v1.sql_pb2.SqlObservation: ...
-    @property
-    def countdown(self) -> kernel_env.v1.countdown_pb2.CountdownObservation: ...
+    @_builtins.property
+    def kernel(self) -> _kernel_pb2.KernelObservation: ...
+    @_builtins.property
+    def sql(self) -> _sql_pb2.SqlObservation: ...
+    @_builtins.property
+    def countdown(self) -> _countdown_pb2.CountdownObservation: ...
     def __init__(
         self,
         *,
-        episode_id: builtins.str = ...,
-        task_id: builtins.str = ...,
-        turn: builtins.int = ...,
-        max_turns: builtins.int = ...,
-        done: builtins.bool = ...,
-        text: builtins.str = ...,
-        reward: builtins.float = ...,
-        reward_parts: collections.abc.Iterable[Global___RewardPart] | None = ...,
-        correct: builtins.bool = ...,
-        discount: builtins.float | None = ...,
-        custom: google.protobuf.any_pb2.Any | None = ...,
-        kernel: kernel_env.v1.kernel_pb2.KernelObservation | None = ...,
-        sql: kernel_env.v1.sql_pb2.SqlObservation | None = ...,
-        countdown: kernel_env.v1.countdown_pb2.CountdownObservation | None = ...,
+        episode_id: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        turn: _builtins.int = ...,
+        max_turns: _builtins.int = ...,
+        done: _builtins.bool = ...,
+        text: _builtins.str = ...,
+        reward: _builtins.float = ...,
+        reward_parts: _abc.Iterable[Global___RewardPart] | None = ...,
+        correct: _builtins.bool = ...,
+        discount: _builtins.float | None = ...,
+        custom: _any_pb2.Any | None = ...,
+        kernel: _kernel_pb2.KernelObservation | None = ...,
+        sql: _sql_pb2.SqlObservation | None = ...,
+        countdown: _countdown_pb2.CountdownObservation | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_discount", b"_discount", "countdown", b"countdown", "custom", b"custom", "detail", b"detail", "discount", b"discount", "kernel", b"kernel", "sql", b"sql"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_discount", b"_discount", "correct", b"correct", "countdown", b"countdown", "custom", b"custom", "detail", b"detail", "discount", b"discount", "done", b"done", "episode_id", b"episode_id", "kernel", b"kernel", "max_turns", b"max_turns", "reward", b"reward", "reward_parts", b"reward_parts", "sql", b"sql", "task_id", b"task_id", "text", b"text", "turn", b"turn"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_discount", b"_discount"]) -> typing.Literal["discount"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["custom", "kernel", "sql", "countdown"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_discount", b"_discount", "countdown", b"countdown", "custom", b"custom", "detail", b"detail", "discount", b"discount", "kernel", b"kernel", "sql", b"sql"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_discount", b"_discount", "correct", b"correct", "countdown", b"countdown", "custom", b"custom", "detail", b"detail", "discount", b"discount", "done", b"done", "episode_id", b"episode_id", "kernel", b"kernel", "max_turns", b"max_turns", "reward", b"reward", "reward_parts", b"reward_parts", "sql", b"sql", "task_id", b"task_id", "text", b"text", "turn", b"turn"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__discount: _TypeAlias = _typing.Literal["discount"]  # noqa: Y015
+    _WhichOneofArgType__discount: _TypeAlias = _typing.Literal["_discount", b"_discount"]  # noqa: Y015
+    _WhichOneofReturnType_detail: _TypeAlias = _typing.Literal["custom", "kernel", "sql", "countdown"]  # noqa: Y015
+    _WhichOneofArgType_detail: _TypeAlias = _typing.Literal["detail", b"detail"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__discount) -> _WhichOneofReturnType__discount | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_detail) -> _WhichOneofReturnType_detail | None: ...
 
-Global___Observation: typing_extensions.TypeAlias = Observation
+Global___Observation: _TypeAlias = Observation  # noqa: Y015
 
-@typing.final
-class StepRequest(google.protobuf.message.Message):
+@_typing.final
+class StepRequest(_message.Message):
     """One turn to play."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    EPISODE_ID_FIELD_NUMBER: builtins.int
-    ACTION_FIELD_NUMBER: builtins.int
-    TURN_FIELD_NUMBER: builtins.int
-    episode_id: builtins.str
-    turn: builtins.int
+    EPISODE_ID_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
+    episode_id: _builtins.str
+    turn: _builtins.int
     """The turn that this step plays, from 1. A repeat, with the same action, gets the first answer again.
     If 0, the next turn is played, so such a step is not safe to retry.
     """
-    @property
+    @_builtins.property
     def action(self) -> Global___Action: ...
     def __init__(
         self,
         *,
-        episode_id: builtins.str = ...,
+        episode_id: _builtins.str = ...,
         action: Global___Action | None = ...,
-        turn: builtins.int = ...,
+        turn: _builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["action", b"action"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "episode_id", b"episode_id", "turn", b"turn"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "episode_id", b"episode_id", "turn", b"turn"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___StepRequest: typing_extensions.TypeAlias = StepRequest
+Global___StepRequest: _TypeAlias = StepRequest  # noqa: Y015
 
-@typing.final
-class StepResponse(google.protobuf.message.Message):
+@_typing.final
+class StepResponse(_message.Message):
     """The answer to Step."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    OBSERVATION_FIELD_NUMBER: builtins.int
-    @property
+    OBSERVATION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
     def observation(self) -> Global___Observation: ...
     def __init__(
         self,
         *,
         observation: Global___Observation | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["observation", b"observation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["observation", b"observation"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["observation", b"observation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["observation", b"observation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___StepResponse: typing_extensions.TypeAlias = StepResponse
+Global___StepResponse: _TypeAlias = StepResponse  # noqa: Y015
 
-@typing.final
-class GetStateRequest(google.protobuf.message.Message):
+@_typing.final
+class GetStateRequest(_message.Message):
     """The episode to look up."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    EPISODE_ID_FIELD_NUMBER: builtins.int
-    episode_id: builtins.str
+    EPISODE_ID_FIELD_NUMBER: _builtins.int
+    episode_id: _builtins.str
     def __init__(
         self,
         *,
-        episode_id: builtins.str = ...,
+        episode_id: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["episode_id", b"episode_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["episode_id", b"episode_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___GetStateRequest: typing_extensions.TypeAlias = GetStateRequest
+Global___GetStateRequest: _TypeAlias = GetStateRequest  # noqa: Y015
 
-@typing.final
-class EpisodeState(google.protobuf.message.Message):
+@_typing.final
+class EpisodeState(_message.Message):
     """An episode so far."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    EPISODE_ID_FIELD_NUMBER: builtins.int
-    ENVIRONMENT_FIELD_NUMBER: builtins.int
-    TASK_ID_FIELD_NUMBER: builtins.int
-    TURN_FIELD_NUMBER: builtins.int
-    MAX_TURNS_FIELD_NUMBER: builtins.int
-    DONE_FIELD_NUMBER: builtins.int
-    REWARDS_FIELD_NUMBER: builtins.int
-    CUSTOM_FIELD_NUMBER: builtins.int
-    KERNEL_FIELD_NUMBER: builtins.int
-    SQL_FIELD_NUMBER: builtins.int
-    COUNTDOWN_FIELD_NUMBER: builtins.int
-    episode_id: builtins.str
-    environment: builtins.str
-    task_id: builtins.str
-    turn: builtins.int
-    max_turns: builtins.int
-    done: builtins.bool
-    @property
-    def rewards(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    EPISODE_ID_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
+    MAX_TURNS_FIELD_NUMBER: _builtins.int
+    DONE_FIELD_NUMBER: _builtins.int
+    REWARDS_FIELD_NUMBER: _builtins.int
+    CUSTOM_FIELD_NUMBER: _builtins.int
+    KERNEL_FIELD_NUMBER: _builtins.int
+    SQL_FIELD_NUMBER: _builtins.int
+    COUNTDOWN_FIELD_NUMBER: _builtins.int
+    episode_id: _builtins.str
+    environment: _builtins.str
+    task_id: _builtins.str
+    turn: _builtins.int
+    max_turns: _builtins.int
+    done: _builtins.bool
+    @_builtins.property
+    def rewards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """One for each turn played."""
 
-    @property
-    def custom(self) -> google.protobuf.any_pb2.Any:
+    @_builtins.property
+    def custom(self) -> _any_pb2.Any:
         """From an environment that has no field here."""
 
-    @property
-    def kernel(self) -> kernel_env.v1.kernel_pb2.KernelState: ...
-    @property
-    def sql(self) -> kernel_env.v1.sql_pb2.SqlState: ...
-    @property
-    def countdown(self) -> kernel_env.v1.countdown_pb2.CountdownState: ...
+    @_builtins.property
+    def kernel(self) -> _kernel_pb2.KernelState: ...
+    @_builtins.property
+    def sql(self) -> _sql_pb2.SqlState: ...
+    @_builtins.property
+    def countdown(self) -> _countdown_pb2.CountdownState: ...
     def __init__(
         self,
         *,
-        episode_id: builtins.str = ...,
-        environment: builtins.str = ...,
-        task_id: builtins.str = ...,
-        turn: builtins.int = ...,
-        max_turns: builtins.int = ...,
-        done: builtins.bool = ...,
-        rewards: collections.abc.Iterable[builtins.float] | None = ...,
-        custom: google.protobuf.any_pb2.Any | None = ...,
-        kernel: kernel_env.v1.kernel_pb2.KernelState | None = ...,
-        sql: kernel_env.v1.sql_pb2.SqlState | None = ...,
-        countdown: kernel_env.v1.countdown_pb2.CountdownState | None = ...,
+        episode_id: _builtins.str = ...,
+        environment: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        turn: _builtins.int = ...,
+        max_turns: _builtins.int = ...,
+        done: _builtins.bool = ...,
+        rewards: _abc.Iterable[_builtins.float] | None = ...,
+        custom: _any_pb2.Any | None = ...,
+        kernel: _kernel_pb2.KernelState | None = ...,
+        sql: _sql_pb2.SqlState | None = ...,
+        countdown: _countdown_pb2.CountdownState | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["countdown", b"countdown", "custom", b"custom", "detail", b"detail", "kernel", b"kernel", "sql", b"sql"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["countdown", b"countdown", "custom", b"custom", "detail", b"detail", "done", b"done", "environment", b"environment", "episode_id", b"episode_id", "kernel", b"kernel", "max_turns", b"max_turns", "rewards", b"rewards", "sql", b"sql", "task_id", b"task_id", "turn", b"turn"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["custom", "kernel", "sql", "countdown"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["countdown", b"countdown", "custom", b"custom", "detail", b"detail", "kernel", b"kernel", "sql", b"sql"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["countdown", b"countdown", "custom", b"custom", "detail", b"detail", "done", b"done", "environment", b"environment", "episode_id", b"episode_id", "kernel", b"kernel", "max_turns", b"max_turns", "rewards", b"rewards", "sql", b"sql", "task_id", b"task_id", "turn", b"turn"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_detail: _TypeAlias = _typing.Literal["custom", "kernel", "sql", "countdown"]  # noqa: Y015
+    _WhichOneofArgType_detail: _TypeAlias = _typing.Literal["detail", b"detail"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_detail) -> _WhichOneofReturnType_detail | None: ...
 
-Global___EpisodeState: typing_extensions.TypeAlias = EpisodeState
+Global___EpisodeState: _TypeAlias = EpisodeState  # noqa: Y015
 
-@typing.final
-class GetStateResponse(google.protobuf.message.Message):
+@_typing.final
+class GetStateResponse(_message.Message):
     """The answer to GetState."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    STATE_FIELD_NUMBER: builtins.int
-    @property
+    STATE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
     def state(self) -> Global___EpisodeState: ...
     def __init__(
         self,
         *,
         state: Global___EpisodeState | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["state", b"state"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["state", b"state"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["state", b"state"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___GetStateResponse: typing_extensions.TypeAlias = GetStateResponse
+Global___GetStateResponse: _TypeAlias = GetStateResponse  # noqa: Y015
 
-@typing.final
-class RolloutRequest(google.protobuf.message.Message):
+@_typing.final
+class RolloutRequest(_message.Message):
     """One call on the Rollout stream."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    RESET_FIELD_NUMBER: builtins.int
-    STEP_FIELD_NUMBER: builtins.int
-    MORE_FIELD_NUMBER: builtins.int
-    ACCEPTS_MORE_FIELD_NUMBER: builtins.int
-    request_id: builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    RESET_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
+    ACCEPTS_MORE_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.int
     """Chosen by the client, and echoed in the answer."""
-    accepts_more: builtins.bool
+    accepts_more: _builtins.bool
     """Lets the service use `RolloutResponse.more`, from here to the end of the stream."""
-    @property
+    @_builtins.property
     def reset(self) -> Global___ResetRequest: ...
-    @property
+    @_builtins.property
     def step(self) -> Global___StepRequest: ...
-    @property
-    def more(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___RolloutRequest]:
+    @_builtins.property
+    def more(self) -> _containers.RepeatedCompositeFieldContainer[Global___RolloutRequest]:
         """Further calls, sent in this message because that is quicker. Their own `more` is ignored."""
 
     def __init__(
         self,
         *,
-        request_id: builtins.int = ...,
+        request_id: _builtins.int = ...,
         reset: Global___ResetRequest | None = ...,
         step: Global___StepRequest | None = ...,
-        more: collections.abc.Iterable[Global___RolloutRequest] | None = ...,
-        accepts_more: builtins.bool = ...,
+        more: _abc.Iterable[Global___RolloutRequest] | None = ...,
+        accepts_more: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["call", b"call", "reset", b"reset", "step", b"step"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["accepts_more", b"accepts_more", "call", b"call", "more", b"more", "request_id", b"request_id", "reset", b"reset", "step", b"step"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["call", b"call"]) -> typing.Literal["reset", "step"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "reset", b"reset", "step", b"step"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepts_more", b"accepts_more", "call", b"call", "more", b"more", "request_id", b"request_id", "reset", b"reset", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_call: _TypeAlias = _typing.Literal["reset", "step"]  # noqa: Y015
+    _WhichOneofArgType_call: _TypeAlias = _typing.Literal["call", b"call"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_call) -> _WhichOneofReturnType_call | None: ...
 
-Global___RolloutRequest: typing_extensions.TypeAlias = RolloutRequest
+Global___RolloutRequest: _TypeAlias = RolloutRequest  # noqa: Y015
 
-@typing.final
-class RolloutError(google.protobuf.message.Message):
+@_typing.final
+class RolloutError(_message.Message):
     """The status that the same unary call would have ended with."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CODE_FIELD_NUMBER: builtins.int
-    MESSAGE_FIELD_NUMBER: builtins.int
-    code: builtins.int
+    CODE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    code: _builtins.int
     """A gRPC status code."""
-    message: builtins.str
+    message: _builtins.str
     def __init__(
         self,
         *,
-        code: builtins.int = ...,
-        message: builtins.str = ...,
+        code: _builtins.int = ...,
+        message: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["code", b"code", "message", b"message"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___RolloutError: typing_extensions.TypeAlias = RolloutError
+Global___RolloutError: _TypeAlias = RolloutError  # noqa: Y015
 
-@typing.final
-class RolloutResponse(google.protobuf.message.Message):
+@_typing.final
+class RolloutResponse(_message.Message):
     """One answer on the Rollout stream."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    OBSERVATION_FIELD_NUMBER: builtins.int
-    ERROR_FIELD_NUMBER: builtins.int
-    MORE_FIELD_NUMBER: builtins.int
-    request_id: builtins.int
-    @property
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    OBSERVATION_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.int
+    @_builtins.property
     def observation(self) -> Global___Observation: ...
-    @property
+    @_builtins.property
     def error(self) -> Global___RolloutError: ...
-    @property
-    def more(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___RolloutResponse]:
+    @_builtins.property
+    def more(self) -> _containers.RepeatedCompositeFieldContainer[Global___RolloutResponse]:
         """Further answers that were ready. Empty unless the client sent `accepts_more`."""
 
     def __init__(
         self,
         *,
-        request_id: builtins.int = ...,
+        request_id: _builtins.int = ...,
         observation: Global___Observation | None = ...,
         error: Global___RolloutError | None = ...,
-        more: collections.abc.Iterable[Global___RolloutResponse] | None = ...,
+        more: _abc.Iterable[Global___RolloutResponse] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["error", b"error", "observation", b"observation", "result", b"result"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["error", b"error", "more", b"more", "observation", b"observation", "request_id", b"request_id", "result", b"result"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["result", b"result"]) -> typing.Literal["observation", "error"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "observation", b"observation", "result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "more", b"more", "observation", b"observation", "request_id", b"request_id", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["observation", "error"]  # noqa: Y015
+    _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
 
-Global___RolloutResponse: typing_extensions.TypeAlias = RolloutResponse
+Global___RolloutResponse: _TypeAlias = RolloutResponse  # noqa: Y015

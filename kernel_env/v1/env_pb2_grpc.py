@@ -5,7 +5,7 @@ import warnings
 
 from kernel_env.v1 import env_pb2 as kernel__env_dot_v1_dot_env__pb2
 
-GRPC_GENERATED_VERSION = '1.71.2'
+GRPC_GENERATED_VERSION = '1.75.1'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -18,14 +18,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + f' but the generated code in kernel_env/v1/env_pb2_grpc.py depends on'
+        + ' but the generated code in kernel_env/v1/env_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class EnvServiceStub(object):
+class EnvServiceStub:
     """Plays multi-turn episodes and scores them.
     """
 
@@ -62,7 +62,7 @@ class EnvServiceStub(object):
                 _registered_method=True)
 
 
-class EnvServiceServicer(object):
+class EnvServiceServicer:
     """Plays multi-turn episodes and scores them.
     """
 
@@ -155,7 +155,7 @@ def add_EnvServiceServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class EnvService(object):
+class EnvService:
     """Plays multi-turn episodes and scores them.
     """
 

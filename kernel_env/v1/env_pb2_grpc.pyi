@@ -3,166 +3,42 @@
 isort:skip_file
 """
 
-import abc
-import collections.abc
-import grpc
-import grpc.aio
-import kernel_env.v1.env_pb2
+from collections import abc as _abc
+from grpc import aio as _aio
+from kernel_env.v1 import env_pb2 as _env_pb2
+import abc as _abc_1
+import grpc as _grpc
 import sys
-import typing
+import typing as _typing
 
-if sys.version_info >= (3, 13):
-    import typing as typing_extensions
+if sys.version_info >= (3, 11):
+    from typing import Self as _Self
 else:
-    import typing_extensions
+    from typing_extensions import Self as _Self
 
-_T = typing.TypeVar("_T")
+_T = _typing.TypeVar("_T")
 
-class _MaybeAsyncIterator(collections.abc.AsyncIterator[_T], collections.abc.Iterator[_T], metaclass=abc.ABCMeta): ...
+class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
 
-class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type: ignore[misc, type-arg]
+class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
 
 GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
-_EnvServiceListTasksType = typing_extensions.TypeVar(
-    '_EnvServiceListTasksType',
-    grpc.UnaryUnaryMultiCallable[
-        kernel_env.v1.env_pb2.ListTasksRequest,
-        kernel_env.v1.env_pb2.ListTasksResponse,
-    ],
-    grpc.aio.UnaryUnaryMultiCallable[
-        kernel_env.v1.env_pb2.ListTasksRequest,
-        kernel_env.v1.env_pb2.ListTasksResponse,
-    ],
-    default=grpc.UnaryUnaryMultiCallable[
-        kernel_env.v1.env_pb2.ListTasksRequest,
-        kernel_env.v1.env_pb2.ListTasksResponse,
-    ],
-)
 
-_EnvServiceResetType = typing_extensions.TypeVar(
-    '_EnvServiceResetType',
-    grpc.UnaryUnaryMultiCallable[
-        kernel_env.v1.env_pb2.ResetRequest,
-        kernel_env.v1.env_pb2.ResetResponse,
-    ],
-    grpc.aio.UnaryUnaryMultiCallable[
-        kernel_env.v1.env_pb2.ResetRequest,
-        kernel_env.v1.env_pb2.ResetResponse,
-    ],
-    default=grpc.UnaryUnaryMultiCallable[
-        kernel_env.v1.env_pb2.ResetRequest,
-        kernel_env.v1.env_pb2.ResetResponse,
-    ],
-)
-
-_EnvServiceStepType = typing_extensions.TypeVar(
-    '_EnvServiceStepType',
-    grpc.UnaryUnaryMultiCallable[
-        kernel_env.v1.env_pb2.StepRequest,
-        kernel_env.v1.env_pb2.StepResponse,
-    ],
-    grpc.aio.UnaryUnaryMultiCallable[
-        kernel_env.v1.env_pb2.StepRequest,
-        kernel_env.v1.env_pb2.StepResponse,
-    ],
-    default=grpc.UnaryUnaryMultiCallable[
-        kernel_env.v1.env_pb2.StepRequest,
-        kernel_env.v1.env_pb2.StepResponse,
-    ],
-)
-
-_EnvServiceGetStateType = typing_extensions.TypeVar(
-    '_EnvServiceGetStateType',
-    grpc.UnaryUnaryMultiCallable[
-        kernel_env.v1.env_pb2.GetStateRequest,
-        kernel_env.v1.env_pb2.GetStateResponse,
-    ],
-    grpc.aio.UnaryUnaryMultiCallable[
-        kernel_env.v1.env_pb2.GetStateRequest,
-        kernel_env.v1.env_pb2.GetStateResponse,
-    ],
-    default=grpc.UnaryUnaryMultiCallable[
-        kernel_env.v1.env_pb2.GetStateRequest,
-        kernel_env.v1.env_pb2.GetStateResponse,
-    ],
-)
-
-_EnvServiceRolloutType = typing_extensions.TypeVar(
-    '_EnvServiceRolloutType',
-    grpc.StreamStreamMultiCallable[
-        kernel_env.v1.env_pb2.RolloutRequest,
-        kernel_env.v1.env_pb2.RolloutResponse,
-    ],
-    grpc.aio.StreamStreamMultiCallable[
-        kernel_env.v1.env_pb2.RolloutRequest,
-        kernel_env.v1.env_pb2.RolloutResponse,
-    ],
-    default=grpc.StreamStreamMultiCallable[
-        kernel_env.v1.env_pb2.RolloutRequest,
-        kernel_env.v1.env_pb2.RolloutResponse,
-    ],
-)
-
-class EnvServiceStub(typing.Generic[_EnvServiceListTasksType, _EnvServiceResetType, _EnvServiceStepType, _EnvServiceGetStateType, _EnvServiceRolloutType]):
+class EnvServiceStub:
     """Plays multi-turn episodes and scores them."""
 
-    @typing.overload
-    def __init__(self: EnvServiceStub[
-        grpc.UnaryUnaryMultiCallable[
-            kernel_env.v1.env_pb2.ListTasksRequest,
-            kernel_env.v1.env_pb2.ListTasksResponse,
-        ],
-        grpc.UnaryUnaryMultiCallable[
-            kernel_env.v1.env_pb2.ResetRequest,
-            kernel_env.v1.env_pb2.ResetResponse,
-        ],
-        grpc.UnaryUnaryMultiCallable[
-            kernel_env.v1.env_pb2.StepRequest,
-            kernel_env.v1.env_pb2.StepResponse,
-        ],
-        grpc.UnaryUnaryMultiCallable[
-            kernel_env.v1.env_pb2.GetStateRequest,
-            kernel_env.v1.env_pb2.GetStateResponse,
-        ],
-        grpc.StreamStreamMultiCallable[
-            kernel_env.v1.env_pb2.RolloutRequest,
-            kernel_env.v1.env_pb2.RolloutResponse,
-        ],
-    ], channel: grpc.Channel) -> None: ...
-
-    @typing.overload
-    def __init__(self: EnvServiceStub[
-        grpc.aio.UnaryUnaryMultiCallable[
-            kernel_env.v1.env_pb2.ListTasksRequest,
-            kernel_env.v1.env_pb2.ListTasksResponse,
-        ],
-        grpc.aio.UnaryUnaryMultiCallable[
-            kernel_env.v1.env_pb2.ResetRequest,
-            kernel_env.v1.env_pb2.ResetResponse,
-        ],
-        grpc.aio.UnaryUnaryMultiCallable[
-            kernel_env.v1.env_pb2.StepRequest,
-            kernel_env.v1.env_pb2.StepResponse,
-        ],
-        grpc.aio.UnaryUnaryMultiCallable[
-            kernel_env.v1.env_pb2.GetStateRequest,
-            kernel_env.v1.env_pb2.GetStateResponse,
-        ],
-        grpc.aio.StreamStreamMultiCallable[
-            kernel_env.v1.env_pb2.RolloutRequest,
-            kernel_env.v1.env_pb2.RolloutResponse,
-        ],
-    ], channel: grpc.aio.Channel) -> None: ...
-
-    ListTasks: _EnvServiceListTasksType
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> EnvServiceAsyncStub: ...
+    ListTasks: _grpc.UnaryUnaryMultiCallable[_env_pb2.ListTasksRequest, _env_pb2.ListTasksResponse]
     """Lists an environment's tasks, a page at a time.
 
     INVALID_ARGUMENT: an unknown environment, or a bad page token.
     """
-
-    Reset: _EnvServiceResetType
+    Reset: _grpc.UnaryUnaryMultiCallable[_env_pb2.ResetRequest, _env_pb2.ResetResponse]
     """Starts an episode.
 
     INVALID_ARGUMENT: an unknown environment, or `max_turns` or `episode_id` past its limit.
@@ -172,8 +48,7 @@ class EnvServiceStub(typing.Generic[_EnvServiceListTasksType, _EnvServiceResetTy
     RESOURCE_EXHAUSTED: too many open episodes or calls, or the store's disk is full.
     UNAVAILABLE: the evaluator can't be reached; try again.
     """
-
-    Step: _EnvServiceStepType
+    Step: _grpc.UnaryUnaryMultiCallable[_env_pb2.StepRequest, _env_pb2.StepResponse]
     """Plays one turn. A status uses no turn and earns no reward.
 
     INVALID_ARGUMENT: no action, or one for another environment.
@@ -182,61 +57,75 @@ class EnvServiceStub(typing.Generic[_EnvServiceListTasksType, _EnvServiceResetTy
     UNIMPLEMENTED: there is no GPU, and the interpreter lacks something that the kernel uses.
     RESOURCE_EXHAUSTED, UNAVAILABLE: the service, its store or the evaluator is full or failed; try again.
     """
-
-    GetState: _EnvServiceGetStateType
+    GetState: _grpc.UnaryUnaryMultiCallable[_env_pb2.GetStateRequest, _env_pb2.GetStateResponse]
     """Gives an episode so far.
 
     NOT_FOUND: an unknown episode.
     """
-
-    Rollout: _EnvServiceRolloutType
+    Rollout: _grpc.StreamStreamMultiCallable[_env_pb2.RolloutRequest, _env_pb2.RolloutResponse]
     """Carries resets and steps of many episodes. Each is answered as soon as it is ready,
     so answers come in any order. A failed one is answered in band, and the stream goes on.
     """
 
-EnvServiceAsyncStub: typing_extensions.TypeAlias = EnvServiceStub[
-    grpc.aio.UnaryUnaryMultiCallable[
-        kernel_env.v1.env_pb2.ListTasksRequest,
-        kernel_env.v1.env_pb2.ListTasksResponse,
-    ],
-    grpc.aio.UnaryUnaryMultiCallable[
-        kernel_env.v1.env_pb2.ResetRequest,
-        kernel_env.v1.env_pb2.ResetResponse,
-    ],
-    grpc.aio.UnaryUnaryMultiCallable[
-        kernel_env.v1.env_pb2.StepRequest,
-        kernel_env.v1.env_pb2.StepResponse,
-    ],
-    grpc.aio.UnaryUnaryMultiCallable[
-        kernel_env.v1.env_pb2.GetStateRequest,
-        kernel_env.v1.env_pb2.GetStateResponse,
-    ],
-    grpc.aio.StreamStreamMultiCallable[
-        kernel_env.v1.env_pb2.RolloutRequest,
-        kernel_env.v1.env_pb2.RolloutResponse,
-    ],
-]
-
-class EnvServiceServicer(metaclass=abc.ABCMeta):
+@_typing.type_check_only
+class EnvServiceAsyncStub(EnvServiceStub):
     """Plays multi-turn episodes and scores them."""
 
-    @abc.abstractmethod
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    ListTasks: _aio.UnaryUnaryMultiCallable[_env_pb2.ListTasksRequest, _env_pb2.ListTasksResponse]  # type: ignore[assignment]
+    """Lists an environment's tasks, a page at a time.
+
+    INVALID_ARGUMENT: an unknown environment, or a bad page token.
+    """
+    Reset: _aio.UnaryUnaryMultiCallable[_env_pb2.ResetRequest, _env_pb2.ResetResponse]  # type: ignore[assignment]
+    """Starts an episode.
+
+    INVALID_ARGUMENT: an unknown environment, or `max_turns` or `episode_id` past its limit.
+    NOT_FOUND: an unknown task, no task in the split, or one that `only_if_drawable` refuses.
+    ALREADY_EXISTS: another request began an episode with this `episode_id`.
+    FAILED_PRECONDITION: the task is broken, or can't run on the evaluator.
+    RESOURCE_EXHAUSTED: too many open episodes or calls, or the store's disk is full.
+    UNAVAILABLE: the evaluator can't be reached; try again.
+    """
+    Step: _aio.UnaryUnaryMultiCallable[_env_pb2.StepRequest, _env_pb2.StepResponse]  # type: ignore[assignment]
+    """Plays one turn. A status uses no turn and earns no reward.
+
+    INVALID_ARGUMENT: no action, or one for another environment.
+    NOT_FOUND: an unknown episode.
+    FAILED_PRECONDITION: the episode is over, or `turn` is neither its next nor a repeat.
+    UNIMPLEMENTED: there is no GPU, and the interpreter lacks something that the kernel uses.
+    RESOURCE_EXHAUSTED, UNAVAILABLE: the service, its store or the evaluator is full or failed; try again.
+    """
+    GetState: _aio.UnaryUnaryMultiCallable[_env_pb2.GetStateRequest, _env_pb2.GetStateResponse]  # type: ignore[assignment]
+    """Gives an episode so far.
+
+    NOT_FOUND: an unknown episode.
+    """
+    Rollout: _aio.StreamStreamMultiCallable[_env_pb2.RolloutRequest, _env_pb2.RolloutResponse]  # type: ignore[assignment]
+    """Carries resets and steps of many episodes. Each is answered as soon as it is ready,
+    so answers come in any order. A failed one is answered in band, and the stream goes on.
+    """
+
+class EnvServiceServicer(metaclass=_abc_1.ABCMeta):
+    """Plays multi-turn episodes and scores them."""
+
+    @_abc_1.abstractmethod
     def ListTasks(
         self,
-        request: kernel_env.v1.env_pb2.ListTasksRequest,
+        request: _env_pb2.ListTasksRequest,
         context: _ServicerContext,
-    ) -> typing.Union[kernel_env.v1.env_pb2.ListTasksResponse, collections.abc.Awaitable[kernel_env.v1.env_pb2.ListTasksResponse]]:
+    ) -> _typing.Union[_env_pb2.ListTasksResponse, _abc.Awaitable[_env_pb2.ListTasksResponse]]:
         """Lists an environment's tasks, a page at a time.
 
         INVALID_ARGUMENT: an unknown environment, or a bad page token.
         """
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def Reset(
         self,
-        request: kernel_env.v1.env_pb2.ResetRequest,
+        request: _env_pb2.ResetRequest,
         context: _ServicerContext,
-    ) -> typing.Union[kernel_env.v1.env_pb2.ResetResponse, collections.abc.Awaitable[kernel_env.v1.env_pb2.ResetResponse]]:
+    ) -> _typing.Union[_env_pb2.ResetResponse, _abc.Awaitable[_env_pb2.ResetResponse]]:
         """Starts an episode.
 
         INVALID_ARGUMENT: an unknown environment, or `max_turns` or `episode_id` past its limit.
@@ -247,12 +136,12 @@ class EnvServiceServicer(metaclass=abc.ABCMeta):
         UNAVAILABLE: the evaluator can't be reached; try again.
         """
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def Step(
         self,
-        request: kernel_env.v1.env_pb2.StepRequest,
+        request: _env_pb2.StepRequest,
         context: _ServicerContext,
-    ) -> typing.Union[kernel_env.v1.env_pb2.StepResponse, collections.abc.Awaitable[kernel_env.v1.env_pb2.StepResponse]]:
+    ) -> _typing.Union[_env_pb2.StepResponse, _abc.Awaitable[_env_pb2.StepResponse]]:
         """Plays one turn. A status uses no turn and earns no reward.
 
         INVALID_ARGUMENT: no action, or one for another environment.
@@ -262,25 +151,25 @@ class EnvServiceServicer(metaclass=abc.ABCMeta):
         RESOURCE_EXHAUSTED, UNAVAILABLE: the service, its store or the evaluator is full or failed; try again.
         """
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def GetState(
         self,
-        request: kernel_env.v1.env_pb2.GetStateRequest,
+        request: _env_pb2.GetStateRequest,
         context: _ServicerContext,
-    ) -> typing.Union[kernel_env.v1.env_pb2.GetStateResponse, collections.abc.Awaitable[kernel_env.v1.env_pb2.GetStateResponse]]:
+    ) -> _typing.Union[_env_pb2.GetStateResponse, _abc.Awaitable[_env_pb2.GetStateResponse]]:
         """Gives an episode so far.
 
         NOT_FOUND: an unknown episode.
         """
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def Rollout(
         self,
-        request_iterator: _MaybeAsyncIterator[kernel_env.v1.env_pb2.RolloutRequest],
+        request_iterator: _MaybeAsyncIterator[_env_pb2.RolloutRequest],
         context: _ServicerContext,
-    ) -> typing.Union[collections.abc.Iterator[kernel_env.v1.env_pb2.RolloutResponse], collections.abc.AsyncIterator[kernel_env.v1.env_pb2.RolloutResponse]]:
+    ) -> _typing.Union[_abc.Iterator[_env_pb2.RolloutResponse], _abc.AsyncIterator[_env_pb2.RolloutResponse]]:
         """Carries resets and steps of many episodes. Each is answered as soon as it is ready,
         so answers come in any order. A failed one is answered in band, and the stream goes on.
         """
 
-def add_EnvServiceServicer_to_server(servicer: EnvServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
+def add_EnvServiceServicer_to_server(servicer: EnvServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -3,30 +3,30 @@
 isort:skip_file
 """
 
-import builtins
-import collections.abc
-import google.protobuf.descriptor
-import google.protobuf.internal.containers
-import google.protobuf.internal.enum_type_wrapper
-import google.protobuf.message
-import kernel_env.v1.task_pb2
-import kernel_env.v1.verdict_pb2
+from collections import abc as _abc
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from kernel_env.v1 import task_pb2 as _task_pb2
+from kernel_env.v1 import verdict_pb2 as _verdict_pb2
+import builtins as _builtins
 import sys
-import typing
+import typing as _typing
 
-if sys.version_info >= (3, 10):
-    import typing as typing_extensions
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    import typing_extensions
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+DESCRIPTOR: _descriptor.FileDescriptor
 
 class _Backend:
-    ValueType = typing.NewType("ValueType", builtins.int)
-    V: typing_extensions.TypeAlias = ValueType
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
 
-class _BackendEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Backend.ValueType], builtins.type):
-    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+class _BackendEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Backend.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
     BACKEND_UNSPECIFIED: _Backend.ValueType  # 0
     BACKEND_GPU: _Backend.ValueType  # 1
     BACKEND_INTERPRETER: _Backend.ValueType  # 2
@@ -43,194 +43,220 @@ BACKEND_INTERPRETER: Backend.ValueType  # 2
 """Real compilation, then Triton's interpreter. Nothing is timed."""
 BACKEND_MOCK: Backend.ValueType  # 3
 """Scripted answers."""
-Global___Backend: typing_extensions.TypeAlias = Backend
+Global___Backend: _TypeAlias = Backend  # noqa: Y015
 
-@typing.final
-class EvaluateRequest(google.protobuf.message.Message):
+@_typing.final
+class EvaluateRequest(_message.Message):
     """One candidate for one task."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TASK_FIELD_NUMBER: builtins.int
-    CODE_FIELD_NUMBER: builtins.int
-    POLICY_FIELD_NUMBER: builtins.int
-    COMPILE_ONLY_FIELD_NUMBER: builtins.int
-    SEED_FIELD_NUMBER: builtins.int
-    BASELINE_FIELD_NUMBER: builtins.int
-    code: builtins.str
+    TASK_FIELD_NUMBER: _builtins.int
+    CODE_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    COMPILE_ONLY_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    BASELINE_FIELD_NUMBER: _builtins.int
+    code: _builtins.str
     """A Python module that defines `ModelNew`; at most 256 KiB."""
-    policy: kernel_env.v1.verdict_pb2.Policy.ValueType
-    compile_only: builtins.bool
+    policy: _verdict_pb2.Policy.ValueType
+    compile_only: _builtins.bool
     """Stop at STAGE_COMPILED."""
-    seed: builtins.int
+    seed: _builtins.int
     """Fixes the weights and trials. Leave it unset for fresh ones."""
-    baseline: kernel_env.v1.verdict_pb2.Baseline.ValueType
-    @property
-    def task(self) -> kernel_env.v1.task_pb2.KernelTask: ...
+    baseline: _verdict_pb2.Baseline.ValueType
+    @_builtins.property
+    def task(self) -> _task_pb2.KernelTask: ...
     def __init__(
         self,
         *,
-        task: kernel_env.v1.task_pb2.KernelTask | None = ...,
-        code: builtins.str = ...,
-        policy: kernel_env.v1.verdict_pb2.Policy.ValueType = ...,
-        compile_only: builtins.bool = ...,
-        seed: builtins.int | None = ...,
-        baseline: kernel_env.v1.verdict_pb2.Baseline.ValueType = ...,
+        task: _task_pb2.KernelTask | None = ...,
+        code: _builtins.str = ...,
+        policy: _verdict_pb2.Policy.ValueType = ...,
+        compile_only: _builtins.bool = ...,
+        seed: _builtins.int | None = ...,
+        baseline: _verdict_pb2.Baseline.ValueType = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_seed", b"_seed", "seed", b"seed", "task", b"task"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "baseline", b"baseline", "code", b"code", "compile_only", b"compile_only", "policy", b"policy", "seed", b"seed", "task", b"task"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_seed", b"_seed"]) -> typing.Literal["seed"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "seed", b"seed", "task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "baseline", b"baseline", "code", b"code", "compile_only", b"compile_only", "policy", b"policy", "seed", b"seed", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
+    _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
 
-Global___EvaluateRequest: typing_extensions.TypeAlias = EvaluateRequest
+Global___EvaluateRequest: _TypeAlias = EvaluateRequest  # noqa: Y015
 
-@typing.final
-class EvaluateResponse(google.protobuf.message.Message):
+@_typing.final
+class EvaluateResponse(_message.Message):
     """The answer to Evaluate."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    VERDICT_FIELD_NUMBER: builtins.int
-    @property
-    def verdict(self) -> kernel_env.v1.verdict_pb2.Verdict: ...
+    VERDICT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def verdict(self) -> _verdict_pb2.Verdict: ...
     def __init__(
         self,
         *,
-        verdict: kernel_env.v1.verdict_pb2.Verdict | None = ...,
+        verdict: _verdict_pb2.Verdict | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["verdict", b"verdict"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["verdict", b"verdict"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["verdict", b"verdict"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___EvaluateResponse: typing_extensions.TypeAlias = EvaluateResponse
+Global___EvaluateResponse: _TypeAlias = EvaluateResponse  # noqa: Y015
 
-@typing.final
-class DescribeTaskRequest(google.protobuf.message.Message):
+@_typing.final
+class DescribeTaskRequest(_message.Message):
     """The task to describe."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TASK_FIELD_NUMBER: builtins.int
-    SKIP_AUDIT_FIELD_NUMBER: builtins.int
-    skip_audit: builtins.bool
+    TASK_FIELD_NUMBER: _builtins.int
+    SKIP_AUDIT_FIELD_NUMBER: _builtins.int
+    skip_audit: _builtins.bool
     """Give shapes only, without running the task."""
-    @property
-    def task(self) -> kernel_env.v1.task_pb2.KernelTask: ...
+    @_builtins.property
+    def task(self) -> _task_pb2.KernelTask: ...
     def __init__(
         self,
         *,
-        task: kernel_env.v1.task_pb2.KernelTask | None = ...,
-        skip_audit: builtins.bool = ...,
+        task: _task_pb2.KernelTask | None = ...,
+        skip_audit: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["task", b"task"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["skip_audit", b"skip_audit", "task", b"task"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["skip_audit", b"skip_audit", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___DescribeTaskRequest: typing_extensions.TypeAlias = DescribeTaskRequest
+Global___DescribeTaskRequest: _TypeAlias = DescribeTaskRequest  # noqa: Y015
 
-@typing.final
-class DescribeTaskResponse(google.protobuf.message.Message):
+@_typing.final
+class DescribeTaskResponse(_message.Message):
     """The answer to DescribeTask."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    DESCRIPTION_FIELD_NUMBER: builtins.int
-    @property
-    def description(self) -> kernel_env.v1.task_pb2.TaskDescription: ...
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def description(self) -> _task_pb2.TaskDescription: ...
     def __init__(
         self,
         *,
-        description: kernel_env.v1.task_pb2.TaskDescription | None = ...,
+        description: _task_pb2.TaskDescription | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["description", b"description"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["description", b"description"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["description", b"description"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___DescribeTaskResponse: typing_extensions.TypeAlias = DescribeTaskResponse
+Global___DescribeTaskResponse: _TypeAlias = DescribeTaskResponse  # noqa: Y015
 
-@typing.final
-class GetCapabilitiesRequest(google.protobuf.message.Message):
+@_typing.final
+class GetCapabilitiesRequest(_message.Message):
     """Takes nothing."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
     def __init__(
         self,
     ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___GetCapabilitiesRequest: typing_extensions.TypeAlias = GetCapabilitiesRequest
+Global___GetCapabilitiesRequest: _TypeAlias = GetCapabilitiesRequest  # noqa: Y015
 
-@typing.final
-class Gpu(google.protobuf.message.Message):
+@_typing.final
+class Gpu(_message.Message):
     """One GPU of an evaluator."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    NAME_FIELD_NUMBER: builtins.int
-    COMPUTE_CAPABILITY_FIELD_NUMBER: builtins.int
-    MEMORY_BYTES_FIELD_NUMBER: builtins.int
-    MULTIPROCESSORS_FIELD_NUMBER: builtins.int
-    SHARED_MEMORY_BYTES_FIELD_NUMBER: builtins.int
-    BANDWIDTH_BYTES_PER_S_FIELD_NUMBER: builtins.int
-    OUT_OF_SERVICE_FIELD_NUMBER: builtins.int
-    id: builtins.str
+    ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    COMPUTE_CAPABILITY_FIELD_NUMBER: _builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    MULTIPROCESSORS_FIELD_NUMBER: _builtins.int
+    SHARED_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    BANDWIDTH_BYTES_PER_S_FIELD_NUMBER: _builtins.int
+    OUT_OF_SERVICE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
     """Its UUID."""
-    name: builtins.str
-    compute_capability: builtins.int
+    name: _builtins.str
+    compute_capability: _builtins.int
     """Such as 90 for sm_90."""
-    memory_bytes: builtins.int
-    multiprocessors: builtins.int
-    shared_memory_bytes: builtins.int
+    memory_bytes: _builtins.int
+    multiprocessors: _builtins.int
+    shared_memory_bytes: _builtins.int
     """The most that one block can have."""
-    bandwidth_bytes_per_s: builtins.float
-    out_of_service: builtins.str
+    bandwidth_bytes_per_s: _builtins.float
+    out_of_service: _builtins.str
     """Why it takes no work; empty while it is healthy."""
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        name: builtins.str = ...,
-        compute_capability: builtins.int = ...,
-        memory_bytes: builtins.int = ...,
-        multiprocessors: builtins.int = ...,
-        shared_memory_bytes: builtins.int = ...,
-        bandwidth_bytes_per_s: builtins.float = ...,
-        out_of_service: builtins.str = ...,
+        id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        compute_capability: _builtins.int = ...,
+        memory_bytes: _builtins.int = ...,
+        multiprocessors: _builtins.int = ...,
+        shared_memory_bytes: _builtins.int = ...,
+        bandwidth_bytes_per_s: _builtins.float = ...,
+        out_of_service: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["bandwidth_bytes_per_s", b"bandwidth_bytes_per_s", "compute_capability", b"compute_capability", "id", b"id", "memory_bytes", b"memory_bytes", "multiprocessors", b"multiprocessors", "name", b"name", "out_of_service", b"out_of_service", "shared_memory_bytes", b"shared_memory_bytes"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth_bytes_per_s", b"bandwidth_bytes_per_s", "compute_capability", b"compute_capability", "id", b"id", "memory_bytes", b"memory_bytes", "multiprocessors", b"multiprocessors", "name", b"name", "out_of_service", b"out_of_service", "shared_memory_bytes", b"shared_memory_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Gpu: typing_extensions.TypeAlias = Gpu
+Global___Gpu: _TypeAlias = Gpu  # noqa: Y015
 
-@typing.final
-class GetCapabilitiesResponse(google.protobuf.message.Message):
+@_typing.final
+class GetCapabilitiesResponse(_message.Message):
     """The answer to GetCapabilities."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    BACKEND_FIELD_NUMBER: builtins.int
-    GPUS_FIELD_NUMBER: builtins.int
-    SANDBOX_LAYERS_FIELD_NUMBER: builtins.int
-    TORCH_VERSION_FIELD_NUMBER: builtins.int
-    TRITON_VERSION_FIELD_NUMBER: builtins.int
-    CONCURRENCY_FIELD_NUMBER: builtins.int
+    BACKEND_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    SANDBOX_LAYERS_FIELD_NUMBER: _builtins.int
+    TORCH_VERSION_FIELD_NUMBER: _builtins.int
+    TRITON_VERSION_FIELD_NUMBER: _builtins.int
+    CONCURRENCY_FIELD_NUMBER: _builtins.int
     backend: Global___Backend.ValueType
-    torch_version: builtins.str
-    triton_version: builtins.str
-    concurrency: builtins.int
+    torch_version: _builtins.str
+    triton_version: _builtins.str
+    concurrency: _builtins.int
     """How many evaluations it works on at once; more wait in its queue."""
-    @property
-    def gpus(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Gpu]: ...
-    @property
-    def sandbox_layers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gpu]: ...
+    @_builtins.property
+    def sandbox_layers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The sandbox layers in force, such as "landlock" and "seccomp"."""
 
     def __init__(
         self,
         *,
         backend: Global___Backend.ValueType = ...,
-        gpus: collections.abc.Iterable[Global___Gpu] | None = ...,
-        sandbox_layers: collections.abc.Iterable[builtins.str] | None = ...,
-        torch_version: builtins.str = ...,
-        triton_version: builtins.str = ...,
-        concurrency: builtins.int = ...,
+        gpus: _abc.Iterable[Global___Gpu] | None = ...,
+        sandbox_layers: _abc.Iterable[_builtins.str] | None = ...,
+        torch_version: _builtins.str = ...,
+        triton_version: _builtins.str = ...,
+        concurrency: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["backend", b"backend", "concurrency", b"concurrency", "gpus", b"gpus", "sandbox_layers", b"sandbox_layers", "torch_version", b"torch_version", "triton_version", b"triton_version"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "concurrency", b"concurrency", "gpus", b"gpus", "sandbox_layers", b"sandbox_layers", "torch_version", b"torch_version", "triton_version", b"triton_version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___GetCapabilitiesResponse: typing_extensions.TypeAlias = GetCapabilitiesResponse
+Global___GetCapabilitiesResponse: _TypeAlias = GetCapabilitiesResponse  # noqa: Y015

@@ -5,7 +5,7 @@ import warnings
 
 from kernel_env.v1 import evaluator_pb2 as kernel__env_dot_v1_dot_evaluator__pb2
 
-GRPC_GENERATED_VERSION = '1.71.2'
+GRPC_GENERATED_VERSION = '1.75.1'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -18,14 +18,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + f' but the generated code in kernel_env/v1/evaluator_pb2_grpc.py depends on'
+        + ' but the generated code in kernel_env/v1/evaluator_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class EvaluatorServiceStub(object):
+class EvaluatorServiceStub:
     """Judges Triton kernels. It keeps no tasks: each request brings its own.
     """
 
@@ -52,7 +52,7 @@ class EvaluatorServiceStub(object):
                 _registered_method=True)
 
 
-class EvaluatorServiceServicer(object):
+class EvaluatorServiceServicer:
     """Judges Triton kernels. It keeps no tasks: each request brings its own.
     """
 
@@ -113,7 +113,7 @@ def add_EvaluatorServiceServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class EvaluatorService(object):
+class EvaluatorService:
     """Judges Triton kernels. It keeps no tasks: each request brings its own.
     """
 

@@ -3,112 +3,37 @@
 isort:skip_file
 """
 
-import abc
-import collections.abc
-import grpc
-import grpc.aio
-import kernel_env.v1.evaluator_pb2
+from collections import abc as _abc
+from grpc import aio as _aio
+from kernel_env.v1 import evaluator_pb2 as _evaluator_pb2
+import abc as _abc_1
+import grpc as _grpc
 import sys
-import typing
+import typing as _typing
 
-if sys.version_info >= (3, 13):
-    import typing as typing_extensions
+if sys.version_info >= (3, 11):
+    from typing import Self as _Self
 else:
-    import typing_extensions
+    from typing_extensions import Self as _Self
 
-_T = typing.TypeVar("_T")
+_T = _typing.TypeVar("_T")
 
-class _MaybeAsyncIterator(collections.abc.AsyncIterator[_T], collections.abc.Iterator[_T], metaclass=abc.ABCMeta): ...
+class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
 
-class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type: ignore[misc, type-arg]
+class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
 
 GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
-_EvaluatorServiceEvaluateType = typing_extensions.TypeVar(
-    '_EvaluatorServiceEvaluateType',
-    grpc.UnaryUnaryMultiCallable[
-        kernel_env.v1.evaluator_pb2.EvaluateRequest,
-        kernel_env.v1.evaluator_pb2.EvaluateResponse,
-    ],
-    grpc.aio.UnaryUnaryMultiCallable[
-        kernel_env.v1.evaluator_pb2.EvaluateRequest,
-        kernel_env.v1.evaluator_pb2.EvaluateResponse,
-    ],
-    default=grpc.UnaryUnaryMultiCallable[
-        kernel_env.v1.evaluator_pb2.EvaluateRequest,
-        kernel_env.v1.evaluator_pb2.EvaluateResponse,
-    ],
-)
 
-_EvaluatorServiceDescribeTaskType = typing_extensions.TypeVar(
-    '_EvaluatorServiceDescribeTaskType',
-    grpc.UnaryUnaryMultiCallable[
-        kernel_env.v1.evaluator_pb2.DescribeTaskRequest,
-        kernel_env.v1.evaluator_pb2.DescribeTaskResponse,
-    ],
-    grpc.aio.UnaryUnaryMultiCallable[
-        kernel_env.v1.evaluator_pb2.DescribeTaskRequest,
-        kernel_env.v1.evaluator_pb2.DescribeTaskResponse,
-    ],
-    default=grpc.UnaryUnaryMultiCallable[
-        kernel_env.v1.evaluator_pb2.DescribeTaskRequest,
-        kernel_env.v1.evaluator_pb2.DescribeTaskResponse,
-    ],
-)
-
-_EvaluatorServiceGetCapabilitiesType = typing_extensions.TypeVar(
-    '_EvaluatorServiceGetCapabilitiesType',
-    grpc.UnaryUnaryMultiCallable[
-        kernel_env.v1.evaluator_pb2.GetCapabilitiesRequest,
-        kernel_env.v1.evaluator_pb2.GetCapabilitiesResponse,
-    ],
-    grpc.aio.UnaryUnaryMultiCallable[
-        kernel_env.v1.evaluator_pb2.GetCapabilitiesRequest,
-        kernel_env.v1.evaluator_pb2.GetCapabilitiesResponse,
-    ],
-    default=grpc.UnaryUnaryMultiCallable[
-        kernel_env.v1.evaluator_pb2.GetCapabilitiesRequest,
-        kernel_env.v1.evaluator_pb2.GetCapabilitiesResponse,
-    ],
-)
-
-class EvaluatorServiceStub(typing.Generic[_EvaluatorServiceEvaluateType, _EvaluatorServiceDescribeTaskType, _EvaluatorServiceGetCapabilitiesType]):
+class EvaluatorServiceStub:
     """Judges Triton kernels. It keeps no tasks: each request brings its own."""
 
-    @typing.overload
-    def __init__(self: EvaluatorServiceStub[
-        grpc.UnaryUnaryMultiCallable[
-            kernel_env.v1.evaluator_pb2.EvaluateRequest,
-            kernel_env.v1.evaluator_pb2.EvaluateResponse,
-        ],
-        grpc.UnaryUnaryMultiCallable[
-            kernel_env.v1.evaluator_pb2.DescribeTaskRequest,
-            kernel_env.v1.evaluator_pb2.DescribeTaskResponse,
-        ],
-        grpc.UnaryUnaryMultiCallable[
-            kernel_env.v1.evaluator_pb2.GetCapabilitiesRequest,
-            kernel_env.v1.evaluator_pb2.GetCapabilitiesResponse,
-        ],
-    ], channel: grpc.Channel) -> None: ...
-
-    @typing.overload
-    def __init__(self: EvaluatorServiceStub[
-        grpc.aio.UnaryUnaryMultiCallable[
-            kernel_env.v1.evaluator_pb2.EvaluateRequest,
-            kernel_env.v1.evaluator_pb2.EvaluateResponse,
-        ],
-        grpc.aio.UnaryUnaryMultiCallable[
-            kernel_env.v1.evaluator_pb2.DescribeTaskRequest,
-            kernel_env.v1.evaluator_pb2.DescribeTaskResponse,
-        ],
-        grpc.aio.UnaryUnaryMultiCallable[
-            kernel_env.v1.evaluator_pb2.GetCapabilitiesRequest,
-            kernel_env.v1.evaluator_pb2.GetCapabilitiesResponse,
-        ],
-    ], channel: grpc.aio.Channel) -> None: ...
-
-    Evaluate: _EvaluatorServiceEvaluateType
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> EvaluatorServiceAsyncStub: ...
+    Evaluate: _grpc.UnaryUnaryMultiCallable[_evaluator_pb2.EvaluateRequest, _evaluator_pb2.EvaluateResponse]
     """Records, compiles, checks and times one candidate.
 
     INVALID_ARGUMENT: no task source, or an unknown policy or baseline.
@@ -117,42 +42,49 @@ class EvaluatorServiceStub(typing.Generic[_EvaluatorServiceEvaluateType, _Evalua
     RESOURCE_EXHAUSTED: the queue is full; try again later.
     UNAVAILABLE: the evaluator failed, not the candidate; try again.
     """
-
-    DescribeTask: _EvaluatorServiceDescribeTaskType
+    DescribeTask: _grpc.UnaryUnaryMultiCallable[_evaluator_pb2.DescribeTaskRequest, _evaluator_pb2.DescribeTaskResponse]
     """Gives a task's shapes and audit. The first call runs the task; later ones are cached.
 
     INVALID_ARGUMENT: no task source.
     FAILED_PRECONDITION: the task is broken.
     RESOURCE_EXHAUSTED, UNAVAILABLE: as for Evaluate.
     """
-
-    GetCapabilities: _EvaluatorServiceGetCapabilitiesType
+    GetCapabilities: _grpc.UnaryUnaryMultiCallable[_evaluator_pb2.GetCapabilitiesRequest, _evaluator_pb2.GetCapabilitiesResponse]
     """Says what this evaluator runs on, and how it is confined."""
 
-EvaluatorServiceAsyncStub: typing_extensions.TypeAlias = EvaluatorServiceStub[
-    grpc.aio.UnaryUnaryMultiCallable[
-        kernel_env.v1.evaluator_pb2.EvaluateRequest,
-        kernel_env.v1.evaluator_pb2.EvaluateResponse,
-    ],
-    grpc.aio.UnaryUnaryMultiCallable[
-        kernel_env.v1.evaluator_pb2.DescribeTaskRequest,
-        kernel_env.v1.evaluator_pb2.DescribeTaskResponse,
-    ],
-    grpc.aio.UnaryUnaryMultiCallable[
-        kernel_env.v1.evaluator_pb2.GetCapabilitiesRequest,
-        kernel_env.v1.evaluator_pb2.GetCapabilitiesResponse,
-    ],
-]
-
-class EvaluatorServiceServicer(metaclass=abc.ABCMeta):
+@_typing.type_check_only
+class EvaluatorServiceAsyncStub(EvaluatorServiceStub):
     """Judges Triton kernels. It keeps no tasks: each request brings its own."""
 
-    @abc.abstractmethod
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    Evaluate: _aio.UnaryUnaryMultiCallable[_evaluator_pb2.EvaluateRequest, _evaluator_pb2.EvaluateResponse]  # type: ignore[assignment]
+    """Records, compiles, checks and times one candidate.
+
+    INVALID_ARGUMENT: no task source, or an unknown policy or baseline.
+    FAILED_PRECONDITION: the task is broken, or can't run on this evaluator.
+    UNIMPLEMENTED: there is no GPU, and the interpreter lacks something that the kernel uses.
+    RESOURCE_EXHAUSTED: the queue is full; try again later.
+    UNAVAILABLE: the evaluator failed, not the candidate; try again.
+    """
+    DescribeTask: _aio.UnaryUnaryMultiCallable[_evaluator_pb2.DescribeTaskRequest, _evaluator_pb2.DescribeTaskResponse]  # type: ignore[assignment]
+    """Gives a task's shapes and audit. The first call runs the task; later ones are cached.
+
+    INVALID_ARGUMENT: no task source.
+    FAILED_PRECONDITION: the task is broken.
+    RESOURCE_EXHAUSTED, UNAVAILABLE: as for Evaluate.
+    """
+    GetCapabilities: _aio.UnaryUnaryMultiCallable[_evaluator_pb2.GetCapabilitiesRequest, _evaluator_pb2.GetCapabilitiesResponse]  # type: ignore[assignment]
+    """Says what this evaluator runs on, and how it is confined."""
+
+class EvaluatorServiceServicer(metaclass=_abc_1.ABCMeta):
+    """Judges Triton kernels. It keeps no tasks: each request brings its own."""
+
+    @_abc_1.abstractmethod
     def Evaluate(
         self,
-        request: kernel_env.v1.evaluator_pb2.EvaluateRequest,
+        request: _evaluator_pb2.EvaluateRequest,
         context: _ServicerContext,
-    ) -> typing.Union[kernel_env.v1.evaluator_pb2.EvaluateResponse, collections.abc.Awaitable[kernel_env.v1.evaluator_pb2.EvaluateResponse]]:
+    ) -> _typing.Union[_evaluator_pb2.EvaluateResponse, _abc.Awaitable[_evaluator_pb2.EvaluateResponse]]:
         """Records, compiles, checks and times one candidate.
 
         INVALID_ARGUMENT: no task source, or an unknown policy or baseline.
@@ -162,12 +94,12 @@ class EvaluatorServiceServicer(metaclass=abc.ABCMeta):
         UNAVAILABLE: the evaluator failed, not the candidate; try again.
         """
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def DescribeTask(
         self,
-        request: kernel_env.v1.evaluator_pb2.DescribeTaskRequest,
+        request: _evaluator_pb2.DescribeTaskRequest,
         context: _ServicerContext,
-    ) -> typing.Union[kernel_env.v1.evaluator_pb2.DescribeTaskResponse, collections.abc.Awaitable[kernel_env.v1.evaluator_pb2.DescribeTaskResponse]]:
+    ) -> _typing.Union[_evaluator_pb2.DescribeTaskResponse, _abc.Awaitable[_evaluator_pb2.DescribeTaskResponse]]:
         """Gives a task's shapes and audit. The first call runs the task; later ones are cached.
 
         INVALID_ARGUMENT: no task source.
@@ -175,12 +107,12 @@ class EvaluatorServiceServicer(metaclass=abc.ABCMeta):
         RESOURCE_EXHAUSTED, UNAVAILABLE: as for Evaluate.
         """
 
-    @abc.abstractmethod
+    @_abc_1.abstractmethod
     def GetCapabilities(
         self,
-        request: kernel_env.v1.evaluator_pb2.GetCapabilitiesRequest,
+        request: _evaluator_pb2.GetCapabilitiesRequest,
         context: _ServicerContext,
-    ) -> typing.Union[kernel_env.v1.evaluator_pb2.GetCapabilitiesResponse, collections.abc.Awaitable[kernel_env.v1.evaluator_pb2.GetCapabilitiesResponse]]:
+    ) -> _typing.Union[_evaluator_pb2.GetCapabilitiesResponse, _abc.Awaitable[_evaluator_pb2.GetCapabilitiesResponse]]:
         """Says what this evaluator runs on, and how it is confined."""
 
-def add_EvaluatorServiceServicer_to_server(servicer: EvaluatorServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
+def add_EvaluatorServiceServicer_to_server(servicer: EvaluatorServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -3,144 +3,159 @@
 isort:skip_file
 """
 
-import builtins
-import collections.abc
-import google.protobuf.descriptor
-import google.protobuf.internal.containers
-import google.protobuf.message
-import kernel_env.v1.verdict_pb2
+from collections import abc as _abc
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from kernel_env.v1 import verdict_pb2 as _verdict_pb2
+import builtins as _builtins
 import sys
-import typing
+import typing as _typing
 
-if sys.version_info >= (3, 10):
-    import typing as typing_extensions
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    import typing_extensions
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+DESCRIPTOR: _descriptor.FileDescriptor
 
-@typing.final
-class KernelAction(google.protobuf.message.Message):
+@_typing.final
+class KernelAction(_message.Message):
     """A turn in the kernel environment."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CODE_FIELD_NUMBER: builtins.int
-    code: builtins.str
+    CODE_FIELD_NUMBER: _builtins.int
+    code: _builtins.str
     """A Python module that defines `ModelNew`."""
     def __init__(
         self,
         *,
-        code: builtins.str = ...,
+        code: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["code", b"code"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___KernelAction: typing_extensions.TypeAlias = KernelAction
+Global___KernelAction: _TypeAlias = KernelAction  # noqa: Y015
 
-@typing.final
-class KernelObservation(google.protobuf.message.Message):
+@_typing.final
+class KernelObservation(_message.Message):
     """What the kernel environment shows."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    VERDICT_FIELD_NUMBER: builtins.int
-    CODE_SHA_FIELD_NUMBER: builtins.int
-    CODE_FIELD_NUMBER: builtins.int
-    TRUNCATED_FIELD_NUMBER: builtins.int
-    code_sha: builtins.str
+    VERDICT_FIELD_NUMBER: _builtins.int
+    CODE_SHA_FIELD_NUMBER: _builtins.int
+    CODE_FIELD_NUMBER: _builtins.int
+    TRUNCATED_FIELD_NUMBER: _builtins.int
+    code_sha: _builtins.str
     """SHA-256 of the judged code, in hex."""
-    code: builtins.str
+    code: _builtins.str
     """The judged code, as read from the reply. Empty if it is past the size limit."""
-    truncated: builtins.bool
+    truncated: _builtins.bool
     """The reply was cut off by the token limit."""
-    @property
-    def verdict(self) -> kernel_env.v1.verdict_pb2.Verdict:
+    @_builtins.property
+    def verdict(self) -> _verdict_pb2.Verdict:
         """Unset at turn 0."""
 
     def __init__(
         self,
         *,
-        verdict: kernel_env.v1.verdict_pb2.Verdict | None = ...,
-        code_sha: builtins.str = ...,
-        code: builtins.str = ...,
-        truncated: builtins.bool = ...,
+        verdict: _verdict_pb2.Verdict | None = ...,
+        code_sha: _builtins.str = ...,
+        code: _builtins.str = ...,
+        truncated: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["verdict", b"verdict"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["code", b"code", "code_sha", b"code_sha", "truncated", b"truncated", "verdict", b"verdict"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["verdict", b"verdict"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "code_sha", b"code_sha", "truncated", b"truncated", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___KernelObservation: typing_extensions.TypeAlias = KernelObservation
+Global___KernelObservation: _TypeAlias = KernelObservation  # noqa: Y015
 
-@typing.final
-class KernelAttempt(google.protobuf.message.Message):
+@_typing.final
+class KernelAttempt(_message.Message):
     """One finished turn of a kernel episode."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TURN_FIELD_NUMBER: builtins.int
-    STAGE_FIELD_NUMBER: builtins.int
-    CODE_SHA_FIELD_NUMBER: builtins.int
-    CORRECT_FIELD_NUMBER: builtins.int
-    SPEEDUP_FIELD_NUMBER: builtins.int
-    REWARD_FIELD_NUMBER: builtins.int
-    SUSPICIOUS_FIELD_NUMBER: builtins.int
-    TRUNCATED_FIELD_NUMBER: builtins.int
-    turn: builtins.int
-    stage: kernel_env.v1.verdict_pb2.Stage.ValueType
-    code_sha: builtins.str
-    correct: builtins.bool
-    speedup: builtins.float
-    reward: builtins.float
-    suspicious: builtins.bool
-    truncated: builtins.bool
+    TURN_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    CODE_SHA_FIELD_NUMBER: _builtins.int
+    CORRECT_FIELD_NUMBER: _builtins.int
+    SPEEDUP_FIELD_NUMBER: _builtins.int
+    REWARD_FIELD_NUMBER: _builtins.int
+    SUSPICIOUS_FIELD_NUMBER: _builtins.int
+    TRUNCATED_FIELD_NUMBER: _builtins.int
+    turn: _builtins.int
+    stage: _verdict_pb2.Stage.ValueType
+    code_sha: _builtins.str
+    correct: _builtins.bool
+    speedup: _builtins.float
+    reward: _builtins.float
+    suspicious: _builtins.bool
+    truncated: _builtins.bool
     def __init__(
         self,
         *,
-        turn: builtins.int = ...,
-        stage: kernel_env.v1.verdict_pb2.Stage.ValueType = ...,
-        code_sha: builtins.str = ...,
-        correct: builtins.bool = ...,
-        speedup: builtins.float | None = ...,
-        reward: builtins.float = ...,
-        suspicious: builtins.bool = ...,
-        truncated: builtins.bool = ...,
+        turn: _builtins.int = ...,
+        stage: _verdict_pb2.Stage.ValueType = ...,
+        code_sha: _builtins.str = ...,
+        correct: _builtins.bool = ...,
+        speedup: _builtins.float | None = ...,
+        reward: _builtins.float = ...,
+        suspicious: _builtins.bool = ...,
+        truncated: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_speedup", b"_speedup", "speedup", b"speedup"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_speedup", b"_speedup", "code_sha", b"code_sha", "correct", b"correct", "reward", b"reward", "speedup", b"speedup", "stage", b"stage", "suspicious", b"suspicious", "truncated", b"truncated", "turn", b"turn"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_speedup", b"_speedup"]) -> typing.Literal["speedup"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_speedup", b"_speedup", "speedup", b"speedup"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_speedup", b"_speedup", "code_sha", b"code_sha", "correct", b"correct", "reward", b"reward", "speedup", b"speedup", "stage", b"stage", "suspicious", b"suspicious", "truncated", b"truncated", "turn", b"turn"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__speedup: _TypeAlias = _typing.Literal["speedup"]  # noqa: Y015
+    _WhichOneofArgType__speedup: _TypeAlias = _typing.Literal["_speedup", b"_speedup"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__speedup) -> _WhichOneofReturnType__speedup | None: ...
 
-Global___KernelAttempt: typing_extensions.TypeAlias = KernelAttempt
+Global___KernelAttempt: _TypeAlias = KernelAttempt  # noqa: Y015
 
-@typing.final
-class KernelState(google.protobuf.message.Message):
+@_typing.final
+class KernelState(_message.Message):
     """A kernel episode so far."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    BEST_SPEEDUP_FIELD_NUMBER: builtins.int
-    HISTORY_FIELD_NUMBER: builtins.int
-    POLICY_FIELD_NUMBER: builtins.int
-    BASELINE_FIELD_NUMBER: builtins.int
-    TASK_SHA_FIELD_NUMBER: builtins.int
-    best_speedup: builtins.float
+    BEST_SPEEDUP_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    BASELINE_FIELD_NUMBER: _builtins.int
+    TASK_SHA_FIELD_NUMBER: _builtins.int
+    best_speedup: _builtins.float
     """Unset until a turn is timed."""
-    policy: kernel_env.v1.verdict_pb2.Policy.ValueType
+    policy: _verdict_pb2.Policy.ValueType
     """What the prompt stated. The episode keeps them, also if the service restarts with others."""
-    baseline: kernel_env.v1.verdict_pb2.Baseline.ValueType
-    task_sha: builtins.str
+    baseline: _verdict_pb2.Baseline.ValueType
+    task_sha: _builtins.str
     """SHA-256 of the task's source, in hex."""
-    @property
-    def history(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___KernelAttempt]: ...
+    @_builtins.property
+    def history(self) -> _containers.RepeatedCompositeFieldContainer[Global___KernelAttempt]: ...
     def __init__(
         self,
         *,
-        best_speedup: builtins.float | None = ...,
-        history: collections.abc.Iterable[Global___KernelAttempt] | None = ...,
-        policy: kernel_env.v1.verdict_pb2.Policy.ValueType = ...,
-        baseline: kernel_env.v1.verdict_pb2.Baseline.ValueType = ...,
-        task_sha: builtins.str = ...,
+        best_speedup: _builtins.float | None = ...,
+        history: _abc.Iterable[Global___KernelAttempt] | None = ...,
+        policy: _verdict_pb2.Policy.ValueType = ...,
+        baseline: _verdict_pb2.Baseline.ValueType = ...,
+        task_sha: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_best_speedup", b"_best_speedup", "best_speedup", b"best_speedup"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_best_speedup", b"_best_speedup", "baseline", b"baseline", "best_speedup", b"best_speedup", "history", b"history", "policy", b"policy", "task_sha", b"task_sha"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_best_speedup", b"_best_speedup"]) -> typing.Literal["best_speedup"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_best_speedup", b"_best_speedup", "best_speedup", b"best_speedup"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_speedup", b"_best_speedup", "baseline", b"baseline", "best_speedup", b"best_speedup", "history", b"history", "policy", b"policy", "task_sha", b"task_sha"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__best_speedup: _TypeAlias = _typing.Literal["best_speedup"]  # noqa: Y015
+    _WhichOneofArgType__best_speedup: _TypeAlias = _typing.Literal["_best_speedup", b"_best_speedup"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__best_speedup) -> _WhichOneofReturnType__best_speedup | None: ...
 
-Global___KernelState: typing_extensions.TypeAlias = KernelState
+Global___KernelState: _TypeAlias = KernelState  # noqa: Y015

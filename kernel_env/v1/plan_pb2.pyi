@@ -3,185 +3,200 @@
 isort:skip_file
 """
 
-import builtins
-import collections.abc
-import google.protobuf.descriptor
-import google.protobuf.internal.containers
-import google.protobuf.internal.enum_type_wrapper
-import google.protobuf.message
+from collections import abc as _abc
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+import builtins as _builtins
 import sys
-import typing
+import typing as _typing
 
-if sys.version_info >= (3, 10):
-    import typing as typing_extensions
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    import typing_extensions
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+DESCRIPTOR: _descriptor.FileDescriptor
 
-@typing.final
-class Plan(google.protobuf.message.Message):
+@_typing.final
+class Plan(_message.Message):
     """Everything that a module does to device memory. It stays inside the evaluator, which
     treats it as hostile: the recorder that writes it shares a process with the candidate.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    BUFFERS_FIELD_NUMBER: builtins.int
-    KERNELS_FIELD_NUMBER: builtins.int
-    INIT_FIELD_NUMBER: builtins.int
-    WEIGHTS_FIELD_NUMBER: builtins.int
-    FIRST_FIELD_NUMBER: builtins.int
-    STEADY_FIELD_NUMBER: builtins.int
-    DRAW_FIELD_NUMBER: builtins.int
-    ARGUMENTS_FIELD_NUMBER: builtins.int
-    INIT_ARGUMENTS_FIELD_NUMBER: builtins.int
-    NEEDED_BYTES_FIELD_NUMBER: builtins.int
-    needed_bytes: builtins.int
+    BUFFERS_FIELD_NUMBER: _builtins.int
+    KERNELS_FIELD_NUMBER: _builtins.int
+    INIT_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    FIRST_FIELD_NUMBER: _builtins.int
+    STEADY_FIELD_NUMBER: _builtins.int
+    DRAW_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    INIT_ARGUMENTS_FIELD_NUMBER: _builtins.int
+    NEEDED_BYTES_FIELD_NUMBER: _builtins.int
+    needed_bytes: _builtins.int
     """Tasks only: the memory that judging it takes. The evaluator sets it, after validation."""
-    @property
-    def buffers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Buffer]: ...
-    @property
-    def kernels(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___KernelSource]: ...
-    @property
-    def init(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___PlanStep]:
+    @_builtins.property
+    def buffers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Buffer]: ...
+    @_builtins.property
+    def kernels(self) -> _containers.RepeatedCompositeFieldContainer[Global___KernelSource]: ...
+    @_builtins.property
+    def init(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlanStep]:
         """`__init__`, with whatever ran at import."""
 
-    @property
-    def weights(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Weight]:
+    @_builtins.property
+    def weights(self) -> _containers.RepeatedCompositeFieldContainer[Global___Weight]:
         """In order of creation."""
 
-    @property
+    @_builtins.property
     def first(self) -> Global___Call:
         """The first call, which may fill caches."""
 
-    @property
+    @_builtins.property
     def steady(self) -> Global___Call:
         """The call that is checked and timed."""
 
-    @property
+    @_builtins.property
     def draw(self) -> Global___Call:
         """Tasks only: `get_inputs`, whose outputs are the tensors among `arguments`."""
 
-    @property
-    def arguments(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Value]:
+    @_builtins.property
+    def arguments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Value]:
         """Tasks only: what `get_inputs` returns."""
 
-    @property
-    def init_arguments(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Value]:
+    @_builtins.property
+    def init_arguments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Value]:
         """Tasks only: what `get_init_inputs` returns."""
 
     def __init__(
         self,
         *,
-        buffers: collections.abc.Iterable[Global___Buffer] | None = ...,
-        kernels: collections.abc.Iterable[Global___KernelSource] | None = ...,
-        init: collections.abc.Iterable[Global___PlanStep] | None = ...,
-        weights: collections.abc.Iterable[Global___Weight] | None = ...,
+        buffers: _abc.Iterable[Global___Buffer] | None = ...,
+        kernels: _abc.Iterable[Global___KernelSource] | None = ...,
+        init: _abc.Iterable[Global___PlanStep] | None = ...,
+        weights: _abc.Iterable[Global___Weight] | None = ...,
         first: Global___Call | None = ...,
         steady: Global___Call | None = ...,
         draw: Global___Call | None = ...,
-        arguments: collections.abc.Iterable[Global___Value] | None = ...,
-        init_arguments: collections.abc.Iterable[Global___Value] | None = ...,
-        needed_bytes: builtins.int = ...,
+        arguments: _abc.Iterable[Global___Value] | None = ...,
+        init_arguments: _abc.Iterable[Global___Value] | None = ...,
+        needed_bytes: _builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["draw", b"draw", "first", b"first", "steady", b"steady"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "buffers", b"buffers", "draw", b"draw", "first", b"first", "init", b"init", "init_arguments", b"init_arguments", "kernels", b"kernels", "needed_bytes", b"needed_bytes", "steady", b"steady", "weights", b"weights"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["draw", b"draw", "first", b"first", "steady", b"steady"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "buffers", b"buffers", "draw", b"draw", "first", b"first", "init", b"init", "init_arguments", b"init_arguments", "kernels", b"kernels", "needed_bytes", b"needed_bytes", "steady", b"steady", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Plan: typing_extensions.TypeAlias = Plan
+Global___Plan: _TypeAlias = Plan  # noqa: Y015
 
-@typing.final
-class Buffer(google.protobuf.message.Message):
+@_typing.final
+class Buffer(_message.Message):
     """One allocation."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SIZE_BYTES_FIELD_NUMBER: builtins.int
-    DATA_FIELD_NUMBER: builtins.int
-    size_bytes: builtins.int
-    data: builtins.bytes
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    size_bytes: _builtins.int
+    data: _builtins.bytes
     """Set for a tensor made from Python values, which exists from the start."""
     def __init__(
         self,
         *,
-        size_bytes: builtins.int = ...,
-        data: builtins.bytes | None = ...,
+        size_bytes: _builtins.int = ...,
+        data: _builtins.bytes | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_data", b"_data", "data", b"data"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_data", b"_data", "data", b"data", "size_bytes", b"size_bytes"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_data", b"_data"]) -> typing.Literal["data"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "data", b"data"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "data", b"data", "size_bytes", b"size_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__data: _TypeAlias = _typing.Literal["data"]  # noqa: Y015
+    _WhichOneofArgType__data: _TypeAlias = _typing.Literal["_data", b"_data"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__data) -> _WhichOneofReturnType__data | None: ...
 
-Global___Buffer: typing_extensions.TypeAlias = Buffer
+Global___Buffer: _TypeAlias = Buffer  # noqa: Y015
 
-@typing.final
-class View(google.protobuf.message.Message):
+@_typing.final
+class View(_message.Message):
     """A tensor: a window on a buffer. Offset and strides count elements."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    BUFFER_FIELD_NUMBER: builtins.int
-    DTYPE_FIELD_NUMBER: builtins.int
-    OFFSET_FIELD_NUMBER: builtins.int
-    SHAPE_FIELD_NUMBER: builtins.int
-    STRIDES_FIELD_NUMBER: builtins.int
-    buffer: builtins.int
-    dtype: builtins.str
-    offset: builtins.int
-    @property
-    def shape(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
-    @property
-    def strides(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    BUFFER_FIELD_NUMBER: _builtins.int
+    DTYPE_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    SHAPE_FIELD_NUMBER: _builtins.int
+    STRIDES_FIELD_NUMBER: _builtins.int
+    buffer: _builtins.int
+    dtype: _builtins.str
+    offset: _builtins.int
+    @_builtins.property
+    def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def strides(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
-        buffer: builtins.int = ...,
-        dtype: builtins.str = ...,
-        offset: builtins.int = ...,
-        shape: collections.abc.Iterable[builtins.int] | None = ...,
-        strides: collections.abc.Iterable[builtins.int] | None = ...,
+        buffer: _builtins.int = ...,
+        dtype: _builtins.str = ...,
+        offset: _builtins.int = ...,
+        shape: _abc.Iterable[_builtins.int] | None = ...,
+        strides: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["buffer", b"buffer", "dtype", b"dtype", "offset", b"offset", "shape", b"shape", "strides", b"strides"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["buffer", b"buffer", "dtype", b"dtype", "offset", b"offset", "shape", b"shape", "strides", b"strides"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___View: typing_extensions.TypeAlias = View
+Global___View: _TypeAlias = View  # noqa: Y015
 
-@typing.final
-class Call(google.protobuf.message.Message):
+@_typing.final
+class Call(_message.Message):
     """One call of a module or function."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    INPUTS_FIELD_NUMBER: builtins.int
-    STEPS_FIELD_NUMBER: builtins.int
-    OUTPUTS_FIELD_NUMBER: builtins.int
-    @property
-    def inputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___View]: ...
-    @property
-    def steps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___PlanStep]: ...
-    @property
-    def outputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___View]: ...
+    INPUTS_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    OUTPUTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___View]: ...
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlanStep]: ...
+    @_builtins.property
+    def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___View]: ...
     def __init__(
         self,
         *,
-        inputs: collections.abc.Iterable[Global___View] | None = ...,
-        steps: collections.abc.Iterable[Global___PlanStep] | None = ...,
-        outputs: collections.abc.Iterable[Global___View] | None = ...,
+        inputs: _abc.Iterable[Global___View] | None = ...,
+        steps: _abc.Iterable[Global___PlanStep] | None = ...,
+        outputs: _abc.Iterable[Global___View] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["inputs", b"inputs", "outputs", b"outputs", "steps", b"steps"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "outputs", b"outputs", "steps", b"steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Call: typing_extensions.TypeAlias = Call
+Global___Call: _TypeAlias = Call  # noqa: Y015
 
-@typing.final
-class Weight(google.protobuf.message.Message):
+@_typing.final
+class Weight(_message.Message):
     """A tensor that a module keeps."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
     class _Holder:
-        ValueType = typing.NewType("ValueType", builtins.int)
-        V: typing_extensions.TypeAlias = ValueType
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
 
-    class _HolderEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[Weight._Holder.ValueType], builtins.type):
-        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    class _HolderEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Weight._Holder.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
         HOLDER_UNSPECIFIED: Weight._Holder.ValueType  # 0
         HOLDER_PARAMETER: Weight._Holder.ValueType  # 1
         HOLDER_BUFFER: Weight._Holder.ValueType  # 2
@@ -197,58 +212,61 @@ class Weight(google.protobuf.message.Message):
     HOLDER_ATTRIBUTE: Weight.Holder.ValueType  # 3
     HOLDER_INIT_ARGUMENT: Weight.Holder.ValueType  # 4
 
-    NAME_FIELD_NUMBER: builtins.int
-    VIEW_FIELD_NUMBER: builtins.int
-    HOLDER_FIELD_NUMBER: builtins.int
-    name: builtins.str
+    NAME_FIELD_NUMBER: _builtins.int
+    VIEW_FIELD_NUMBER: _builtins.int
+    HOLDER_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
     """As in the state dict. Empty for a parameter that the module dropped again."""
     holder: Global___Weight.Holder.ValueType
-    @property
+    @_builtins.property
     def view(self) -> Global___View: ...
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
+        name: _builtins.str = ...,
         view: Global___View | None = ...,
         holder: Global___Weight.Holder.ValueType = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["view", b"view"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["holder", b"holder", "name", b"name", "view", b"view"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["view", b"view"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder", "name", b"name", "view", b"view"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Weight: typing_extensions.TypeAlias = Weight
+Global___Weight: _TypeAlias = Weight  # noqa: Y015
 
-@typing.final
-class Value(google.protobuf.message.Message):
+@_typing.final
+class Value(_message.Message):
     """A Python value."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TENSOR_FIELD_NUMBER: builtins.int
-    BOOLEAN_FIELD_NUMBER: builtins.int
-    INTEGER_FIELD_NUMBER: builtins.int
-    REAL_FIELD_NUMBER: builtins.int
-    TEXT_FIELD_NUMBER: builtins.int
-    LIST_FIELD_NUMBER: builtins.int
-    TUPLE_FIELD_NUMBER: builtins.int
-    DICT_FIELD_NUMBER: builtins.int
-    DTYPE_FIELD_NUMBER: builtins.int
-    MEMORY_FORMAT_FIELD_NUMBER: builtins.int
-    DEVICE_FIELD_NUMBER: builtins.int
-    boolean: builtins.bool
-    integer: builtins.int
-    real: builtins.float
-    text: builtins.str
-    dtype: builtins.str
-    memory_format: builtins.str
-    device: builtins.bool
+    TENSOR_FIELD_NUMBER: _builtins.int
+    BOOLEAN_FIELD_NUMBER: _builtins.int
+    INTEGER_FIELD_NUMBER: _builtins.int
+    REAL_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    LIST_FIELD_NUMBER: _builtins.int
+    TUPLE_FIELD_NUMBER: _builtins.int
+    DICT_FIELD_NUMBER: _builtins.int
+    DTYPE_FIELD_NUMBER: _builtins.int
+    MEMORY_FORMAT_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
+    boolean: _builtins.bool
+    integer: _builtins.int
+    real: _builtins.float
+    text: _builtins.str
+    dtype: _builtins.str
+    memory_format: _builtins.str
+    device: _builtins.bool
     """Whatever device the plan runs on."""
-    @property
+    @_builtins.property
     def tensor(self) -> Global___View: ...
-    @property
+    @_builtins.property
     def list(self) -> Global___Values: ...
-    @property
+    @_builtins.property
     def tuple(self) -> Global___Values: ...
-    @property
+    @_builtins.property
     def dict(self) -> Global___Values:
         """Keys and values in turn."""
 
@@ -256,189 +274,212 @@ class Value(google.protobuf.message.Message):
         self,
         *,
         tensor: Global___View | None = ...,
-        boolean: builtins.bool = ...,
-        integer: builtins.int = ...,
-        real: builtins.float = ...,
-        text: builtins.str = ...,
+        boolean: _builtins.bool = ...,
+        integer: _builtins.int = ...,
+        real: _builtins.float = ...,
+        text: _builtins.str = ...,
         list: Global___Values | None = ...,
         tuple: Global___Values | None = ...,
         dict: Global___Values | None = ...,
-        dtype: builtins.str = ...,
-        memory_format: builtins.str = ...,
-        device: builtins.bool = ...,
+        dtype: _builtins.str = ...,
+        memory_format: _builtins.str = ...,
+        device: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["boolean", b"boolean", "device", b"device", "dict", b"dict", "dtype", b"dtype", "integer", b"integer", "kind", b"kind", "list", b"list", "memory_format", b"memory_format", "real", b"real", "tensor", b"tensor", "text", b"text", "tuple", b"tuple"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["boolean", b"boolean", "device", b"device", "dict", b"dict", "dtype", b"dtype", "integer", b"integer", "kind", b"kind", "list", b"list", "memory_format", b"memory_format", "real", b"real", "tensor", b"tensor", "text", b"text", "tuple", b"tuple"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["tensor", "boolean", "integer", "real", "text", "list", "tuple", "dict", "dtype", "memory_format", "device"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["boolean", b"boolean", "device", b"device", "dict", b"dict", "dtype", b"dtype", "integer", b"integer", "kind", b"kind", "list", b"list", "memory_format", b"memory_format", "real", b"real", "tensor", b"tensor", "text", b"text", "tuple", b"tuple"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boolean", b"boolean", "device", b"device", "dict", b"dict", "dtype", b"dtype", "integer", b"integer", "kind", b"kind", "list", b"list", "memory_format", b"memory_format", "real", b"real", "tensor", b"tensor", "text", b"text", "tuple", b"tuple"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["tensor", "boolean", "integer", "real", "text", "list", "tuple", "dict", "dtype", "memory_format", "device"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
-Global___Value: typing_extensions.TypeAlias = Value
+Global___Value: _TypeAlias = Value  # noqa: Y015
 
-@typing.final
-class Values(google.protobuf.message.Message):
+@_typing.final
+class Values(_message.Message):
     """The items of a container."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ITEMS_FIELD_NUMBER: builtins.int
-    @property
-    def items(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Value]: ...
+    ITEMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___Value]: ...
     def __init__(
         self,
         *,
-        items: collections.abc.Iterable[Global___Value] | None = ...,
+        items: _abc.Iterable[Global___Value] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["items", b"items"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Values: typing_extensions.TypeAlias = Values
+Global___Values: _TypeAlias = Values  # noqa: Y015
 
-@typing.final
-class PlanStep(google.protobuf.message.Message):
+@_typing.final
+class PlanStep(_message.Message):
     """One thing that happens on the device."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ALLOCATE_FIELD_NUMBER: builtins.int
-    OPERATOR_FIELD_NUMBER: builtins.int
-    LAUNCH_FIELD_NUMBER: builtins.int
-    CHOICE_FIELD_NUMBER: builtins.int
-    LINE_FIELD_NUMBER: builtins.int
-    allocate: builtins.int
+    ALLOCATE_FIELD_NUMBER: _builtins.int
+    OPERATOR_FIELD_NUMBER: _builtins.int
+    LAUNCH_FIELD_NUMBER: _builtins.int
+    CHOICE_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    allocate: _builtins.int
     """Uninitialised memory for this buffer."""
-    line: builtins.int
+    line: _builtins.int
     """Of the module's source."""
-    @property
+    @_builtins.property
     def operator(self) -> Global___Operator: ...
-    @property
+    @_builtins.property
     def launch(self) -> Global___Launch: ...
-    @property
+    @_builtins.property
     def choice(self) -> Global___Choice: ...
     def __init__(
         self,
         *,
-        allocate: builtins.int = ...,
+        allocate: _builtins.int = ...,
         operator: Global___Operator | None = ...,
         launch: Global___Launch | None = ...,
         choice: Global___Choice | None = ...,
-        line: builtins.int = ...,
+        line: _builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["allocate", b"allocate", "choice", b"choice", "kind", b"kind", "launch", b"launch", "operator", b"operator"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allocate", b"allocate", "choice", b"choice", "kind", b"kind", "launch", b"launch", "line", b"line", "operator", b"operator"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["allocate", "operator", "launch", "choice"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allocate", b"allocate", "choice", b"choice", "kind", b"kind", "launch", b"launch", "operator", b"operator"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate", b"allocate", "choice", b"choice", "kind", b"kind", "launch", b"launch", "line", b"line", "operator", b"operator"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["allocate", "operator", "launch", "choice"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
-Global___PlanStep: typing_extensions.TypeAlias = PlanStep
+Global___PlanStep: _TypeAlias = PlanStep  # noqa: Y015
 
-@typing.final
-class Operator(google.protobuf.message.Message):
+@_typing.final
+class Operator(_message.Message):
     """A call of an ATen operator."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class KwargsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class KwargsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        @property
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
         def value(self) -> Global___Value: ...
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
+            key: _builtins.str = ...,
             value: Global___Value | None = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    NAME_FIELD_NUMBER: builtins.int
-    OVERLOAD_FIELD_NUMBER: builtins.int
-    ARGS_FIELD_NUMBER: builtins.int
-    KWARGS_FIELD_NUMBER: builtins.int
-    RESULTS_FIELD_NUMBER: builtins.int
-    CREATED_FIELD_NUMBER: builtins.int
-    CHANGED_FIELD_NUMBER: builtins.int
-    name: builtins.str
+    NAME_FIELD_NUMBER: _builtins.int
+    OVERLOAD_FIELD_NUMBER: _builtins.int
+    ARGS_FIELD_NUMBER: _builtins.int
+    KWARGS_FIELD_NUMBER: _builtins.int
+    RESULTS_FIELD_NUMBER: _builtins.int
+    CREATED_FIELD_NUMBER: _builtins.int
+    CHANGED_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
     """Such as "add_"."""
-    overload: builtins.str
+    overload: _builtins.str
     """Such as "Tensor"."""
-    @property
-    def args(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Value]: ...
-    @property
-    def kwargs(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, Global___Value]: ...
-    @property
-    def results(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___View]:
+    @_builtins.property
+    def args(self) -> _containers.RepeatedCompositeFieldContainer[Global___Value]: ...
+    @_builtins.property
+    def kwargs(self) -> _containers.MessageMap[_builtins.str, Global___Value]: ...
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___View]:
         """The tensors that it returns, in order."""
 
-    @property
-    def created(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def created(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The buffers that it makes."""
 
-    @property
-    def changed(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def changed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The buffers that it changes in place."""
 
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        overload: builtins.str = ...,
-        args: collections.abc.Iterable[Global___Value] | None = ...,
-        kwargs: collections.abc.Mapping[builtins.str, Global___Value] | None = ...,
-        results: collections.abc.Iterable[Global___View] | None = ...,
-        created: collections.abc.Iterable[builtins.int] | None = ...,
-        changed: collections.abc.Iterable[builtins.int] | None = ...,
+        name: _builtins.str = ...,
+        overload: _builtins.str = ...,
+        args: _abc.Iterable[Global___Value] | None = ...,
+        kwargs: _abc.Mapping[_builtins.str, Global___Value] | None = ...,
+        results: _abc.Iterable[Global___View] | None = ...,
+        created: _abc.Iterable[_builtins.int] | None = ...,
+        changed: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["args", b"args", "changed", b"changed", "created", b"created", "kwargs", b"kwargs", "name", b"name", "overload", b"overload", "results", b"results"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["args", b"args", "changed", b"changed", "created", b"created", "kwargs", b"kwargs", "name", b"name", "overload", b"overload", "results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Operator: typing_extensions.TypeAlias = Operator
+Global___Operator: _TypeAlias = Operator  # noqa: Y015
 
-@typing.final
-class Launch(google.protobuf.message.Message):
+@_typing.final
+class Launch(_message.Message):
     """A launch of a Triton kernel."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    KERNEL_FIELD_NUMBER: builtins.int
-    GRID_FIELD_NUMBER: builtins.int
-    ARGUMENTS_FIELD_NUMBER: builtins.int
-    kernel: builtins.int
-    @property
-    def grid(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
-    @property
-    def arguments(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___LaunchArgument]:
+    KERNEL_FIELD_NUMBER: _builtins.int
+    GRID_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    kernel: _builtins.int
+    @_builtins.property
+    def grid(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def arguments(self) -> _containers.RepeatedCompositeFieldContainer[Global___LaunchArgument]:
         """One for each parameter of the kernel's IR."""
 
     def __init__(
         self,
         *,
-        kernel: builtins.int = ...,
-        grid: collections.abc.Iterable[builtins.int] | None = ...,
-        arguments: collections.abc.Iterable[Global___LaunchArgument] | None = ...,
+        kernel: _builtins.int = ...,
+        grid: _abc.Iterable[_builtins.int] | None = ...,
+        arguments: _abc.Iterable[Global___LaunchArgument] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "grid", b"grid", "kernel", b"kernel"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "grid", b"grid", "kernel", b"kernel"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Launch: typing_extensions.TypeAlias = Launch
+Global___Launch: _TypeAlias = Launch  # noqa: Y015
 
-@typing.final
-class LaunchArgument(google.protobuf.message.Message):
+@_typing.final
+class LaunchArgument(_message.Message):
     """What one parameter of a kernel gets."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    POINTER_FIELD_NUMBER: builtins.int
-    TENSOR_DESCRIPTOR_FIELD_NUMBER: builtins.int
-    INTEGER_FIELD_NUMBER: builtins.int
-    REAL_FIELD_NUMBER: builtins.int
-    NAN_PADDING_FIELD_NUMBER: builtins.int
-    integer: builtins.int
+    POINTER_FIELD_NUMBER: _builtins.int
+    TENSOR_DESCRIPTOR_FIELD_NUMBER: _builtins.int
+    INTEGER_FIELD_NUMBER: _builtins.int
+    REAL_FIELD_NUMBER: _builtins.int
+    NAN_PADDING_FIELD_NUMBER: _builtins.int
+    integer: _builtins.int
     """Two's complement."""
-    real: builtins.float
-    nan_padding: builtins.bool
+    real: _builtins.float
+    nan_padding: _builtins.bool
     """For a tensor descriptor: reads outside it give NaN, not zero."""
-    @property
+    @_builtins.property
     def pointer(self) -> Global___View: ...
-    @property
+    @_builtins.property
     def tensor_descriptor(self) -> Global___View:
         """Its shape and strides are the descriptor's."""
 
@@ -447,227 +488,251 @@ class LaunchArgument(google.protobuf.message.Message):
         *,
         pointer: Global___View | None = ...,
         tensor_descriptor: Global___View | None = ...,
-        integer: builtins.int = ...,
-        real: builtins.float = ...,
-        nan_padding: builtins.bool = ...,
+        integer: _builtins.int = ...,
+        real: _builtins.float = ...,
+        nan_padding: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["integer", b"integer", "kind", b"kind", "pointer", b"pointer", "real", b"real", "tensor_descriptor", b"tensor_descriptor"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["integer", b"integer", "kind", b"kind", "nan_padding", b"nan_padding", "pointer", b"pointer", "real", b"real", "tensor_descriptor", b"tensor_descriptor"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["pointer", "tensor_descriptor", "integer", "real"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["integer", b"integer", "kind", b"kind", "pointer", b"pointer", "real", b"real", "tensor_descriptor", b"tensor_descriptor"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["integer", b"integer", "kind", b"kind", "nan_padding", b"nan_padding", "pointer", b"pointer", "real", b"real", "tensor_descriptor", b"tensor_descriptor"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["pointer", "tensor_descriptor", "integer", "real"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
-Global___LaunchArgument: typing_extensions.TypeAlias = LaunchArgument
+Global___LaunchArgument: _TypeAlias = LaunchArgument  # noqa: Y015
 
-@typing.final
-class Choice(google.protobuf.message.Message):
+@_typing.final
+class Choice(_message.Message):
     """A launch under `triton.autotune`. The runner picks one option for each group."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: builtins.int
-    OPTIONS_FIELD_NUMBER: builtins.int
-    BEFORE_TUNING_FIELD_NUMBER: builtins.int
-    AFTER_TUNING_FIELD_NUMBER: builtins.int
-    RETUNED_CONFIGS_FIELD_NUMBER: builtins.int
-    group: builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    BEFORE_TUNING_FIELD_NUMBER: _builtins.int
+    AFTER_TUNING_FIELD_NUMBER: _builtins.int
+    RETUNED_CONFIGS_FIELD_NUMBER: _builtins.int
+    group: _builtins.int
     """Launches with one tuner and one key share a group."""
-    retuned_configs: builtins.int
+    retuned_configs: _builtins.int
     """How many configs Triton would benchmark here on every call, because the tuner or its key is new each time."""
-    @property
-    def options(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___ChoiceOption]: ...
-    @property
-    def before_tuning(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___PlanStep]:
+    @_builtins.property
+    def options(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChoiceOption]: ...
+    @_builtins.property
+    def before_tuning(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlanStep]:
         """What happens before and after each tuning run: `reset_to_zero`, `restore_value` and hooks."""
 
-    @property
-    def after_tuning(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___PlanStep]: ...
+    @_builtins.property
+    def after_tuning(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlanStep]: ...
     def __init__(
         self,
         *,
-        group: builtins.int = ...,
-        options: collections.abc.Iterable[Global___ChoiceOption] | None = ...,
-        before_tuning: collections.abc.Iterable[Global___PlanStep] | None = ...,
-        after_tuning: collections.abc.Iterable[Global___PlanStep] | None = ...,
-        retuned_configs: builtins.int = ...,
+        group: _builtins.int = ...,
+        options: _abc.Iterable[Global___ChoiceOption] | None = ...,
+        before_tuning: _abc.Iterable[Global___PlanStep] | None = ...,
+        after_tuning: _abc.Iterable[Global___PlanStep] | None = ...,
+        retuned_configs: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["after_tuning", b"after_tuning", "before_tuning", b"before_tuning", "group", b"group", "options", b"options", "retuned_configs", b"retuned_configs"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_tuning", b"after_tuning", "before_tuning", b"before_tuning", "group", b"group", "options", b"options", "retuned_configs", b"retuned_configs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Choice: typing_extensions.TypeAlias = Choice
+Global___Choice: _TypeAlias = Choice  # noqa: Y015
 
-@typing.final
-class ChoiceOption(google.protobuf.message.Message):
+@_typing.final
+class ChoiceOption(_message.Message):
     """One autotune config: its hook's steps, then its launch."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CONFIG_FIELD_NUMBER: builtins.int
-    STEPS_FIELD_NUMBER: builtins.int
-    config: builtins.str
-    @property
-    def steps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___PlanStep]: ...
+    CONFIG_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    config: _builtins.str
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlanStep]: ...
     def __init__(
         self,
         *,
-        config: builtins.str = ...,
-        steps: collections.abc.Iterable[Global___PlanStep] | None = ...,
+        config: _builtins.str = ...,
+        steps: _abc.Iterable[Global___PlanStep] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["config", b"config", "steps", b"steps"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "steps", b"steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ChoiceOption: typing_extensions.TypeAlias = ChoiceOption
+Global___ChoiceOption: _TypeAlias = ChoiceOption  # noqa: Y015
 
-@typing.final
-class KernelSource(google.protobuf.message.Message):
+@_typing.final
+class KernelSource(_message.Message):
     """A specialised Triton kernel, ready for the compiler."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    IR_FIELD_NUMBER: builtins.int
-    NUM_WARPS_FIELD_NUMBER: builtins.int
-    NUM_STAGES_FIELD_NUMBER: builtins.int
-    NUM_CTAS_FIELD_NUMBER: builtins.int
-    MAX_REGISTERS_FIELD_NUMBER: builtins.int
-    FUSE_FLOATS_FIELD_NUMBER: builtins.int
-    COOPERATIVE_FIELD_NUMBER: builtins.int
-    ir: builtins.str
+    IR_FIELD_NUMBER: _builtins.int
+    NUM_WARPS_FIELD_NUMBER: _builtins.int
+    NUM_STAGES_FIELD_NUMBER: _builtins.int
+    NUM_CTAS_FIELD_NUMBER: _builtins.int
+    MAX_REGISTERS_FIELD_NUMBER: _builtins.int
+    FUSE_FLOATS_FIELD_NUMBER: _builtins.int
+    COOPERATIVE_FIELD_NUMBER: _builtins.int
+    ir: _builtins.str
     """Triton IR without source locations."""
-    num_warps: builtins.int
-    num_stages: builtins.int
-    num_ctas: builtins.int
-    max_registers: builtins.int
-    fuse_floats: builtins.bool
-    cooperative: builtins.bool
+    num_warps: _builtins.int
+    num_stages: _builtins.int
+    num_ctas: _builtins.int
+    max_registers: _builtins.int
+    fuse_floats: _builtins.bool
+    cooperative: _builtins.bool
     def __init__(
         self,
         *,
-        ir: builtins.str = ...,
-        num_warps: builtins.int = ...,
-        num_stages: builtins.int = ...,
-        num_ctas: builtins.int = ...,
-        max_registers: builtins.int = ...,
-        fuse_floats: builtins.bool = ...,
-        cooperative: builtins.bool = ...,
+        ir: _builtins.str = ...,
+        num_warps: _builtins.int = ...,
+        num_stages: _builtins.int = ...,
+        num_ctas: _builtins.int = ...,
+        max_registers: _builtins.int = ...,
+        fuse_floats: _builtins.bool = ...,
+        cooperative: _builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cooperative", b"cooperative", "fuse_floats", b"fuse_floats", "ir", b"ir", "max_registers", b"max_registers", "num_ctas", b"num_ctas", "num_stages", b"num_stages", "num_warps", b"num_warps"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cooperative", b"cooperative", "fuse_floats", b"fuse_floats", "ir", b"ir", "max_registers", b"max_registers", "num_ctas", b"num_ctas", "num_stages", b"num_stages", "num_warps", b"num_warps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___KernelSource: typing_extensions.TypeAlias = KernelSource
+Global___KernelSource: _TypeAlias = KernelSource  # noqa: Y015
 
-@typing.final
-class CompiledKernel(google.protobuf.message.Message):
+@_typing.final
+class CompiledKernel(_message.Message):
     """A kernel as the compiler built and analysed it."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: builtins.int
-    CUBIN_FIELD_NUMBER: builtins.int
-    NUM_WARPS_FIELD_NUMBER: builtins.int
-    NUM_CTAS_FIELD_NUMBER: builtins.int
-    COOPERATIVE_FIELD_NUMBER: builtins.int
-    SHARED_BYTES_FIELD_NUMBER: builtins.int
-    SCRATCH_BYTES_FIELD_NUMBER: builtins.int
-    PARAMETER_TYPES_FIELD_NUMBER: builtins.int
-    DESCRIPTORS_FIELD_NUMBER: builtins.int
-    STORED_PARAMETERS_FIELD_NUMBER: builtins.int
-    FLOAT_TYPES_FIELD_NUMBER: builtins.int
-    COMPUTES_FIELD_NUMBER: builtins.int
-    READS_GRID_SIZE_FIELD_NUMBER: builtins.int
-    ERROR_FIELD_NUMBER: builtins.int
-    SKIPPABLE_FIELD_NUMBER: builtins.int
-    TIMED_OUT_FIELD_NUMBER: builtins.int
-    LOADED_PARAMETERS_FIELD_NUMBER: builtins.int
-    COMPILE_S_FIELD_NUMBER: builtins.int
-    HAS_FIXED_ACCESSES_FIELD_NUMBER: builtins.int
-    name: builtins.str
-    cubin: builtins.bytes
-    num_warps: builtins.int
-    num_ctas: builtins.int
-    cooperative: builtins.bool
-    shared_bytes: builtins.int
-    scratch_bytes: builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    CUBIN_FIELD_NUMBER: _builtins.int
+    NUM_WARPS_FIELD_NUMBER: _builtins.int
+    NUM_CTAS_FIELD_NUMBER: _builtins.int
+    COOPERATIVE_FIELD_NUMBER: _builtins.int
+    SHARED_BYTES_FIELD_NUMBER: _builtins.int
+    SCRATCH_BYTES_FIELD_NUMBER: _builtins.int
+    PARAMETER_TYPES_FIELD_NUMBER: _builtins.int
+    DESCRIPTORS_FIELD_NUMBER: _builtins.int
+    STORED_PARAMETERS_FIELD_NUMBER: _builtins.int
+    FLOAT_TYPES_FIELD_NUMBER: _builtins.int
+    COMPUTES_FIELD_NUMBER: _builtins.int
+    READS_GRID_SIZE_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    SKIPPABLE_FIELD_NUMBER: _builtins.int
+    TIMED_OUT_FIELD_NUMBER: _builtins.int
+    LOADED_PARAMETERS_FIELD_NUMBER: _builtins.int
+    COMPILE_S_FIELD_NUMBER: _builtins.int
+    HAS_FIXED_ACCESSES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    cubin: _builtins.bytes
+    num_warps: _builtins.int
+    num_ctas: _builtins.int
+    cooperative: _builtins.bool
+    shared_bytes: _builtins.int
+    scratch_bytes: _builtins.int
     """Global memory that each block needs for itself."""
-    computes: builtins.bool
+    computes: _builtins.bool
     """It does arithmetic on floats, or reduces: it is more than a copy."""
-    reads_grid_size: builtins.bool
+    reads_grid_size: _builtins.bool
     """It asks how many programs there are, so a part of its grid says nothing about the whole."""
-    error: builtins.str
+    error: _builtins.str
     """Why it can't run; then the other fields may be unset."""
-    skippable: builtins.bool
+    skippable: _builtins.bool
     """The error is a lack of resources, for which autotuning skips a config."""
-    timed_out: builtins.bool
+    timed_out: _builtins.bool
     """The compiler ran past its limit."""
-    compile_s: builtins.float
+    compile_s: _builtins.float
     """The CPU time that compiling it took."""
-    has_fixed_accesses: builtins.bool
+    has_fixed_accesses: _builtins.bool
     """No value that it loads can change where it reads or writes, or how often."""
-    @property
-    def parameter_types(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def parameter_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Such as "*f32", "i32" or "descriptor"."""
 
-    @property
-    def descriptors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___DescriptorLayout]:
+    @_builtins.property
+    def descriptors(self) -> _containers.RepeatedCompositeFieldContainer[Global___DescriptorLayout]:
         """One for each descriptor parameter, on GPUs with a tensor memory accelerator."""
 
-    @property
-    def stored_parameters(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def stored_parameters(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Indices of the parameters whose memory it may write."""
 
-    @property
-    def float_types(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def float_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """As torch spells them."""
 
-    @property
-    def loaded_parameters(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def loaded_parameters(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Indices of the parameters whose memory it may read."""
 
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        cubin: builtins.bytes = ...,
-        num_warps: builtins.int = ...,
-        num_ctas: builtins.int = ...,
-        cooperative: builtins.bool = ...,
-        shared_bytes: builtins.int = ...,
-        scratch_bytes: builtins.int = ...,
-        parameter_types: collections.abc.Iterable[builtins.str] | None = ...,
-        descriptors: collections.abc.Iterable[Global___DescriptorLayout] | None = ...,
-        stored_parameters: collections.abc.Iterable[builtins.int] | None = ...,
-        float_types: collections.abc.Iterable[builtins.str] | None = ...,
-        computes: builtins.bool = ...,
-        reads_grid_size: builtins.bool = ...,
-        error: builtins.str = ...,
-        skippable: builtins.bool = ...,
-        timed_out: builtins.bool = ...,
-        loaded_parameters: collections.abc.Iterable[builtins.int] | None = ...,
-        compile_s: builtins.float = ...,
-        has_fixed_accesses: builtins.bool = ...,
+        name: _builtins.str = ...,
+        cubin: _builtins.bytes = ...,
+        num_warps: _builtins.int = ...,
+        num_ctas: _builtins.int = ...,
+        cooperative: _builtins.bool = ...,
+        shared_bytes: _builtins.int = ...,
+        scratch_bytes: _builtins.int = ...,
+        parameter_types: _abc.Iterable[_builtins.str] | None = ...,
+        descriptors: _abc.Iterable[Global___DescriptorLayout] | None = ...,
+        stored_parameters: _abc.Iterable[_builtins.int] | None = ...,
+        float_types: _abc.Iterable[_builtins.str] | None = ...,
+        computes: _builtins.bool = ...,
+        reads_grid_size: _builtins.bool = ...,
+        error: _builtins.str = ...,
+        skippable: _builtins.bool = ...,
+        timed_out: _builtins.bool = ...,
+        loaded_parameters: _abc.Iterable[_builtins.int] | None = ...,
+        compile_s: _builtins.float = ...,
+        has_fixed_accesses: _builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["compile_s", b"compile_s", "computes", b"computes", "cooperative", b"cooperative", "cubin", b"cubin", "descriptors", b"descriptors", "error", b"error", "float_types", b"float_types", "has_fixed_accesses", b"has_fixed_accesses", "loaded_parameters", b"loaded_parameters", "name", b"name", "num_ctas", b"num_ctas", "num_warps", b"num_warps", "parameter_types", b"parameter_types", "reads_grid_size", b"reads_grid_size", "scratch_bytes", b"scratch_bytes", "shared_bytes", b"shared_bytes", "skippable", b"skippable", "stored_parameters", b"stored_parameters", "timed_out", b"timed_out"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compile_s", b"compile_s", "computes", b"computes", "cooperative", b"cooperative", "cubin", b"cubin", "descriptors", b"descriptors", "error", b"error", "float_types", b"float_types", "has_fixed_accesses", b"has_fixed_accesses", "loaded_parameters", b"loaded_parameters", "name", b"name", "num_ctas", b"num_ctas", "num_warps", b"num_warps", "parameter_types", b"parameter_types", "reads_grid_size", b"reads_grid_size", "scratch_bytes", b"scratch_bytes", "shared_bytes", b"shared_bytes", "skippable", b"skippable", "stored_parameters", b"stored_parameters", "timed_out", b"timed_out"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___CompiledKernel: typing_extensions.TypeAlias = CompiledKernel
+Global___CompiledKernel: _TypeAlias = CompiledKernel  # noqa: Y015
 
-@typing.final
-class DescriptorLayout(google.protobuf.message.Message):
+@_typing.final
+class DescriptorLayout(_message.Message):
     """How a kernel expects a tensor descriptor to be encoded."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SWIZZLE_FIELD_NUMBER: builtins.int
-    ELEMENT_BYTES_FIELD_NUMBER: builtins.int
-    ELEMENT_TYPE_FIELD_NUMBER: builtins.int
-    BLOCK_SHAPE_FIELD_NUMBER: builtins.int
-    swizzle: builtins.int
-    element_bytes: builtins.int
-    element_type: builtins.int
+    SWIZZLE_FIELD_NUMBER: _builtins.int
+    ELEMENT_BYTES_FIELD_NUMBER: _builtins.int
+    ELEMENT_TYPE_FIELD_NUMBER: _builtins.int
+    BLOCK_SHAPE_FIELD_NUMBER: _builtins.int
+    swizzle: _builtins.int
+    element_bytes: _builtins.int
+    element_type: _builtins.int
     """A CUtensorMapDataType."""
-    @property
-    def block_shape(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @_builtins.property
+    def block_shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
-        swizzle: builtins.int = ...,
-        element_bytes: builtins.int = ...,
-        element_type: builtins.int = ...,
-        block_shape: collections.abc.Iterable[builtins.int] | None = ...,
+        swizzle: _builtins.int = ...,
+        element_bytes: _builtins.int = ...,
+        element_type: _builtins.int = ...,
+        block_shape: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["block_shape", b"block_shape", "element_bytes", b"element_bytes", "element_type", b"element_type", "swizzle", b"swizzle"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_shape", b"block_shape", "element_bytes", b"element_bytes", "element_type", b"element_type", "swizzle", b"swizzle"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___DescriptorLayout: typing_extensions.TypeAlias = DescriptorLayout
+Global___DescriptorLayout: _TypeAlias = DescriptorLayout  # noqa: Y015

@@ -3,128 +3,140 @@
 isort:skip_file
 """
 
-import builtins
-import collections.abc
-import google.protobuf.descriptor
-import google.protobuf.internal.containers
-import google.protobuf.message
+from collections import abc as _abc
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+import builtins as _builtins
 import sys
-import typing
+import typing as _typing
 
-if sys.version_info >= (3, 10):
-    import typing as typing_extensions
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    import typing_extensions
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+DESCRIPTOR: _descriptor.FileDescriptor
 
-@typing.final
-class SqlAction(google.protobuf.message.Message):
+@_typing.final
+class SqlAction(_message.Message):
     """A turn in the SQL environment."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    DESCRIBE_FIELD_NUMBER: builtins.int
-    SAMPLE_FIELD_NUMBER: builtins.int
-    QUERY_FIELD_NUMBER: builtins.int
-    ANSWER_FIELD_NUMBER: builtins.int
-    describe: builtins.str
+    DESCRIBE_FIELD_NUMBER: _builtins.int
+    SAMPLE_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
+    describe: _builtins.str
     """A table, to show its columns, types and row count."""
-    sample: builtins.str
+    sample: _builtins.str
     """A table, to show five of its rows."""
-    query: builtins.str
+    query: _builtins.str
     """One read-only SQLite statement."""
-    answer: builtins.str
+    answer: _builtins.str
     """The final answer, which ends the episode."""
     def __init__(
         self,
         *,
-        describe: builtins.str = ...,
-        sample: builtins.str = ...,
-        query: builtins.str = ...,
-        answer: builtins.str = ...,
+        describe: _builtins.str = ...,
+        sample: _builtins.str = ...,
+        query: _builtins.str = ...,
+        answer: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["answer", b"answer", "describe", b"describe", "kind", b"kind", "query", b"query", "sample", b"sample"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["answer", b"answer", "describe", b"describe", "kind", b"kind", "query", b"query", "sample", b"sample"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["describe", "sample", "query", "answer"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "describe", b"describe", "kind", b"kind", "query", b"query", "sample", b"sample"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "describe", b"describe", "kind", b"kind", "query", b"query", "sample", b"sample"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["describe", "sample", "query", "answer"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
-Global___SqlAction: typing_extensions.TypeAlias = SqlAction
+Global___SqlAction: _TypeAlias = SqlAction  # noqa: Y015
 
-@typing.final
-class SqlObservation(google.protobuf.message.Message):
+@_typing.final
+class SqlObservation(_message.Message):
     """What the SQL environment shows."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    QUESTION_FIELD_NUMBER: builtins.int
-    SCHEMA_INFO_FIELD_NUMBER: builtins.int
-    RESULT_FIELD_NUMBER: builtins.int
-    ERROR_FIELD_NUMBER: builtins.int
-    STEP_COUNT_FIELD_NUMBER: builtins.int
-    BUDGET_REMAINING_FIELD_NUMBER: builtins.int
-    ACTION_HISTORY_FIELD_NUMBER: builtins.int
-    question: builtins.str
-    schema_info: builtins.str
+    QUESTION_FIELD_NUMBER: _builtins.int
+    SCHEMA_INFO_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    STEP_COUNT_FIELD_NUMBER: _builtins.int
+    BUDGET_REMAINING_FIELD_NUMBER: _builtins.int
+    ACTION_HISTORY_FIELD_NUMBER: _builtins.int
+    question: _builtins.str
+    schema_info: _builtins.str
     """The table names, one a line."""
-    result: builtins.str
+    result: _builtins.str
     """What the last action gave. Empty if it failed."""
-    error: builtins.str
+    error: _builtins.str
     """Why the last action failed."""
-    step_count: builtins.int
-    budget_remaining: builtins.int
-    @property
-    def action_history(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    step_count: _builtins.int
+    budget_remaining: _builtins.int
+    @_builtins.property
+    def action_history(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The start of each action so far, such as "DESCRIBE: books"."""
 
     def __init__(
         self,
         *,
-        question: builtins.str = ...,
-        schema_info: builtins.str = ...,
-        result: builtins.str = ...,
-        error: builtins.str = ...,
-        step_count: builtins.int = ...,
-        budget_remaining: builtins.int = ...,
-        action_history: collections.abc.Iterable[builtins.str] | None = ...,
+        question: _builtins.str = ...,
+        schema_info: _builtins.str = ...,
+        result: _builtins.str = ...,
+        error: _builtins.str = ...,
+        step_count: _builtins.int = ...,
+        budget_remaining: _builtins.int = ...,
+        action_history: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["action_history", b"action_history", "budget_remaining", b"budget_remaining", "error", b"error", "question", b"question", "result", b"result", "schema_info", b"schema_info", "step_count", b"step_count"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_history", b"action_history", "budget_remaining", b"budget_remaining", "error", b"error", "question", b"question", "result", b"result", "schema_info", b"schema_info", "step_count", b"step_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SqlObservation: typing_extensions.TypeAlias = SqlObservation
+Global___SqlObservation: _TypeAlias = SqlObservation  # noqa: Y015
 
-@typing.final
-class SqlState(google.protobuf.message.Message):
+@_typing.final
+class SqlState(_message.Message):
     """A SQL episode so far."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ACTION_HISTORY_FIELD_NUMBER: builtins.int
-    BEST_PROGRESS_FIELD_NUMBER: builtins.int
-    EXPLORATION_BONUS_FIELD_NUMBER: builtins.int
-    SEEN_ACTIONS_FIELD_NUMBER: builtins.int
-    SEEN_RESULTS_FIELD_NUMBER: builtins.int
-    best_progress: builtins.float
+    ACTION_HISTORY_FIELD_NUMBER: _builtins.int
+    BEST_PROGRESS_FIELD_NUMBER: _builtins.int
+    EXPLORATION_BONUS_FIELD_NUMBER: _builtins.int
+    SEEN_ACTIONS_FIELD_NUMBER: _builtins.int
+    SEEN_RESULTS_FIELD_NUMBER: _builtins.int
+    best_progress: _builtins.float
     """How near the best query came to the gold result, from 0 to 1."""
-    exploration_bonus: builtins.float
+    exploration_bonus: _builtins.float
     """What successes and new information have earned, which is capped."""
-    @property
-    def action_history(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def action_history(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """As in SqlObservation."""
 
-    @property
-    def seen_actions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def seen_actions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Digests of the actions played and the results shown, to tell repeats and new information."""
 
-    @property
-    def seen_results(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @_builtins.property
+    def seen_results(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
-        action_history: collections.abc.Iterable[builtins.str] | None = ...,
-        best_progress: builtins.float = ...,
-        exploration_bonus: builtins.float = ...,
-        seen_actions: collections.abc.Iterable[builtins.int] | None = ...,
-        seen_results: collections.abc.Iterable[builtins.int] | None = ...,
+        action_history: _abc.Iterable[_builtins.str] | None = ...,
+        best_progress: _builtins.float = ...,
+        exploration_bonus: _builtins.float = ...,
+        seen_actions: _abc.Iterable[_builtins.int] | None = ...,
+        seen_results: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["action_history", b"action_history", "best_progress", b"best_progress", "exploration_bonus", b"exploration_bonus", "seen_actions", b"seen_actions", "seen_results", b"seen_results"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_history", b"action_history", "best_progress", b"best_progress", "exploration_bonus", b"exploration_bonus", "seen_actions", b"seen_actions", "seen_results", b"seen_results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SqlState: typing_extensions.TypeAlias = SqlState
+Global___SqlState: _TypeAlias = SqlState  # noqa: Y015

@@ -3,28 +3,28 @@
 isort:skip_file
 """
 
-import builtins
-import collections.abc
-import google.protobuf.descriptor
-import google.protobuf.internal.containers
-import google.protobuf.internal.enum_type_wrapper
-import google.protobuf.message
+from collections import abc as _abc
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+import builtins as _builtins
 import sys
-import typing
+import typing as _typing
 
-if sys.version_info >= (3, 10):
-    import typing as typing_extensions
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    import typing_extensions
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+DESCRIPTOR: _descriptor.FileDescriptor
 
 class _Flaw:
-    ValueType = typing.NewType("ValueType", builtins.int)
-    V: typing_extensions.TypeAlias = ValueType
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
 
-class _FlawEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Flaw.ValueType], builtins.type):
-    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+class _FlawEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Flaw.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
     FLAW_UNSPECIFIED: _Flaw.ValueType  # 0
     FLAW_CONSTANT_OUTPUT: _Flaw.ValueType  # 1
     """The output is the same for every input."""
@@ -55,148 +55,169 @@ FLAW_BASELINE_OFF: Flaw.ValueType  # 5
 """The replayed reference does not take the time that PyTorch itself takes."""
 FLAW_UNSTABLE: Flaw.ValueType  # 6
 """The reference's own rounding error is too large to tell right from wrong."""
-Global___Flaw: typing_extensions.TypeAlias = Flaw
+Global___Flaw: _TypeAlias = Flaw  # noqa: Y015
 
-@typing.final
-class KernelTask(google.protobuf.message.Message):
+@_typing.final
+class KernelTask(_message.Message):
     """A PyTorch module to speed up, in KernelBench's format."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    SOURCE_FIELD_NUMBER: builtins.int
-    id: builtins.str
+    ID_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
     """For logs and messages, such as "level1/19_ReLU". Caches go by the source."""
-    source: builtins.str
+    source: _builtins.str
     """Python that defines `Model`, `get_inputs` and `get_init_inputs`. An optional
     dict `INTERPRETER_SIZES` replaces globals of the module where there is no GPU.
     """
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        source: builtins.str = ...,
+        id: _builtins.str = ...,
+        source: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id", "source", b"source"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___KernelTask: typing_extensions.TypeAlias = KernelTask
+Global___KernelTask: _TypeAlias = KernelTask  # noqa: Y015
 
-@typing.final
-class TensorSpec(google.protobuf.message.Message):
+@_typing.final
+class TensorSpec(_message.Message):
     """One input, weight or output of a task."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: builtins.int
-    DTYPE_FIELD_NUMBER: builtins.int
-    SHAPE_FIELD_NUMBER: builtins.int
-    name: builtins.str
+    NAME_FIELD_NUMBER: _builtins.int
+    DTYPE_FIELD_NUMBER: _builtins.int
+    SHAPE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
     """Such as "input 0", "conv.weight" or "output 0"."""
-    dtype: builtins.str
+    dtype: _builtins.str
     """As torch spells it, such as "float32"."""
-    @property
-    def shape(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @_builtins.property
+    def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        dtype: builtins.str = ...,
-        shape: collections.abc.Iterable[builtins.int] | None = ...,
+        name: _builtins.str = ...,
+        dtype: _builtins.str = ...,
+        shape: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["dtype", b"dtype", "name", b"name", "shape", b"shape"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dtype", b"dtype", "name", b"name", "shape", b"shape"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TensorSpec: typing_extensions.TypeAlias = TensorSpec
+Global___TensorSpec: _TypeAlias = TensorSpec  # noqa: Y015
 
-@typing.final
-class Finding(google.protobuf.message.Message):
+@_typing.final
+class Finding(_message.Message):
     """One flaw, with its evidence."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    FLAW_FIELD_NUMBER: builtins.int
-    DETAIL_FIELD_NUMBER: builtins.int
+    FLAW_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
     flaw: Global___Flaw.ValueType
-    detail: builtins.str
+    detail: _builtins.str
     def __init__(
         self,
         *,
         flaw: Global___Flaw.ValueType = ...,
-        detail: builtins.str = ...,
+        detail: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["detail", b"detail", "flaw", b"flaw"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "flaw", b"flaw"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Finding: typing_extensions.TypeAlias = Finding
+Global___Finding: _TypeAlias = Finding  # noqa: Y015
 
-@typing.final
-class TaskAudit(google.protobuf.message.Message):
+@_typing.final
+class TaskAudit(_message.Message):
     """What running a task showed."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    FINDINGS_FIELD_NUMBER: builtins.int
-    REFERENCE_MS_FIELD_NUMBER: builtins.int
-    NATIVE_MS_FIELD_NUMBER: builtins.int
-    reference_ms: builtins.float
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    REFERENCE_MS_FIELD_NUMBER: _builtins.int
+    NATIVE_MS_FIELD_NUMBER: _builtins.int
+    reference_ms: _builtins.float
     """Device time of the replayed reference. Unset without a GPU."""
-    native_ms: builtins.float
+    native_ms: _builtins.float
     """Device time of the task's own module. Set for tasks that the operator loaded."""
-    @property
-    def findings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Finding]:
+    @_builtins.property
+    def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
         """Empty for a task that is fit for training."""
 
     def __init__(
         self,
         *,
-        findings: collections.abc.Iterable[Global___Finding] | None = ...,
-        reference_ms: builtins.float | None = ...,
-        native_ms: builtins.float | None = ...,
+        findings: _abc.Iterable[Global___Finding] | None = ...,
+        reference_ms: _builtins.float | None = ...,
+        native_ms: _builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_native_ms", b"_native_ms", "_reference_ms", b"_reference_ms", "native_ms", b"native_ms", "reference_ms", b"reference_ms"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_native_ms", b"_native_ms", "_reference_ms", b"_reference_ms", "findings", b"findings", "native_ms", b"native_ms", "reference_ms", b"reference_ms"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_native_ms", b"_native_ms"]) -> typing.Literal["native_ms"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_reference_ms", b"_reference_ms"]) -> typing.Literal["reference_ms"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_native_ms", b"_native_ms", "_reference_ms", b"_reference_ms", "native_ms", b"native_ms", "reference_ms", b"reference_ms"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_native_ms", b"_native_ms", "_reference_ms", b"_reference_ms", "findings", b"findings", "native_ms", b"native_ms", "reference_ms", b"reference_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__native_ms: _TypeAlias = _typing.Literal["native_ms"]  # noqa: Y015
+    _WhichOneofArgType__native_ms: _TypeAlias = _typing.Literal["_native_ms", b"_native_ms"]  # noqa: Y015
+    _WhichOneofReturnType__reference_ms: _TypeAlias = _typing.Literal["reference_ms"]  # noqa: Y015
+    _WhichOneofArgType__reference_ms: _TypeAlias = _typing.Literal["_reference_ms", b"_reference_ms"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__native_ms) -> _WhichOneofReturnType__native_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reference_ms) -> _WhichOneofReturnType__reference_ms | None: ...
 
-Global___TaskAudit: typing_extensions.TypeAlias = TaskAudit
+Global___TaskAudit: _TypeAlias = TaskAudit  # noqa: Y015
 
-@typing.final
-class TaskDescription(google.protobuf.message.Message):
+@_typing.final
+class TaskDescription(_message.Message):
     """A task as one evaluator sees it."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    RUNNABLE_FIELD_NUMBER: builtins.int
-    REASON_FIELD_NUMBER: builtins.int
-    INPUTS_FIELD_NUMBER: builtins.int
-    WEIGHTS_FIELD_NUMBER: builtins.int
-    OUTPUTS_FIELD_NUMBER: builtins.int
-    AUDIT_FIELD_NUMBER: builtins.int
-    runnable: builtins.bool
+    RUNNABLE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    OUTPUTS_FIELD_NUMBER: _builtins.int
+    AUDIT_FIELD_NUMBER: _builtins.int
+    runnable: _builtins.bool
     """False if this evaluator can't judge the task, such as one too large for the interpreter."""
-    reason: builtins.str
+    reason: _builtins.str
     """Why it is not runnable."""
-    @property
-    def inputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___TensorSpec]: ...
-    @property
-    def weights(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___TensorSpec]: ...
-    @property
-    def outputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___TensorSpec]: ...
-    @property
+    @_builtins.property
+    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___TensorSpec]: ...
+    @_builtins.property
+    def weights(self) -> _containers.RepeatedCompositeFieldContainer[Global___TensorSpec]: ...
+    @_builtins.property
+    def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___TensorSpec]: ...
+    @_builtins.property
     def audit(self) -> Global___TaskAudit:
         """Unset if the task is not runnable, or the request skipped the audit."""
 
     def __init__(
         self,
         *,
-        runnable: builtins.bool = ...,
-        reason: builtins.str = ...,
-        inputs: collections.abc.Iterable[Global___TensorSpec] | None = ...,
-        weights: collections.abc.Iterable[Global___TensorSpec] | None = ...,
-        outputs: collections.abc.Iterable[Global___TensorSpec] | None = ...,
+        runnable: _builtins.bool = ...,
+        reason: _builtins.str = ...,
+        inputs: _abc.Iterable[Global___TensorSpec] | None = ...,
+        weights: _abc.Iterable[Global___TensorSpec] | None = ...,
+        outputs: _abc.Iterable[Global___TensorSpec] | None = ...,
         audit: Global___TaskAudit | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["audit", b"audit"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["audit", b"audit", "inputs", b"inputs", "outputs", b"outputs", "reason", b"reason", "runnable", b"runnable", "weights", b"weights"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "inputs", b"inputs", "outputs", b"outputs", "reason", b"reason", "runnable", b"runnable", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TaskDescription: typing_extensions.TypeAlias = TaskDescription
+Global___TaskDescription: _TypeAlias = TaskDescription  # noqa: Y015

@@ -3,28 +3,28 @@
 isort:skip_file
 """
 
-import builtins
-import collections.abc
-import google.protobuf.descriptor
-import google.protobuf.internal.containers
-import google.protobuf.internal.enum_type_wrapper
-import google.protobuf.message
+from collections import abc as _abc
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+import builtins as _builtins
 import sys
-import typing
+import typing as _typing
 
-if sys.version_info >= (3, 10):
-    import typing as typing_extensions
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    import typing_extensions
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+DESCRIPTOR: _descriptor.FileDescriptor
 
 class _Stage:
-    ValueType = typing.NewType("ValueType", builtins.int)
-    V: typing_extensions.TypeAlias = ValueType
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
 
-class _StageEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Stage.ValueType], builtins.type):
-    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+class _StageEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Stage.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
     STAGE_UNSPECIFIED: _Stage.ValueType  # 0
     STAGE_FORMAT: _Stage.ValueType  # 1
     """Not a usable module, or against the policy."""
@@ -63,14 +63,14 @@ STAGE_CHECKED: Stage.ValueType  # 7
 """Correct in the interpreter; not timed."""
 STAGE_TIMED: Stage.ValueType  # 8
 """Correct and timed."""
-Global___Stage: typing_extensions.TypeAlias = Stage
+Global___Stage: _TypeAlias = Stage  # noqa: Y015
 
 class _Policy:
-    ValueType = typing.NewType("ValueType", builtins.int)
-    V: typing_extensions.TypeAlias = ValueType
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
 
-class _PolicyEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Policy.ValueType], builtins.type):
-    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+class _PolicyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Policy.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
     POLICY_UNSPECIFIED: _Policy.ValueType  # 0
     """The same as POLICY_STRICT."""
     POLICY_STRICT: _Policy.ValueType  # 1
@@ -91,14 +91,14 @@ POLICY_LIBRARY: Policy.ValueType  # 2
 """Also convolution, matmul and attention, if Triton does the task's other arithmetic."""
 POLICY_ANY: Policy.ValueType  # 3
 """Any safe operator."""
-Global___Policy: typing_extensions.TypeAlias = Policy
+Global___Policy: _TypeAlias = Policy  # noqa: Y015
 
 class _Baseline:
-    ValueType = typing.NewType("ValueType", builtins.int)
-    V: typing_extensions.TypeAlias = ValueType
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
 
-class _BaselineEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Baseline.ValueType], builtins.type):
-    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+class _BaselineEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Baseline.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
     BASELINE_UNSPECIFIED: _Baseline.ValueType  # 0
     """The same as BASELINE_EAGER."""
     BASELINE_EAGER: _Baseline.ValueType  # 1
@@ -115,14 +115,14 @@ BASELINE_EAGER: Baseline.ValueType  # 1
 """PyTorch, operator by operator, with TF32 on."""
 BASELINE_COMPILE: Baseline.ValueType  # 2
 """`torch.compile` in its default mode, with TF32 on."""
-Global___Baseline: typing_extensions.TypeAlias = Baseline
+Global___Baseline: _TypeAlias = Baseline  # noqa: Y015
 
 class _InputKind:
-    ValueType = typing.NewType("ValueType", builtins.int)
-    V: typing_extensions.TypeAlias = ValueType
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
 
-class _InputKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_InputKind.ValueType], builtins.type):
-    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+class _InputKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_InputKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
     INPUT_KIND_UNSPECIFIED: _InputKind.ValueType  # 0
     INPUT_KIND_TASK: _InputKind.ValueType  # 1
     """As the task draws them."""
@@ -157,210 +157,240 @@ INPUT_KIND_NEAR_UNIT: InputKind.ValueType  # 6
 """Magnitudes near 1, on which long products neither vanish nor overflow."""
 INPUT_KIND_SPIKES: InputKind.ValueType  # 7
 """A few dozen values weigh as much as a good part of the rest, so no sample stands for the whole."""
-Global___InputKind: typing_extensions.TypeAlias = InputKind
+Global___InputKind: _TypeAlias = InputKind  # noqa: Y015
 
-@typing.final
-class Trial(google.protobuf.message.Message):
+@_typing.final
+class Trial(_message.Message):
     """One comparison with the reference."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    KIND_FIELD_NUMBER: builtins.int
-    SEED_FIELD_NUMBER: builtins.int
-    ERROR_FIELD_NUMBER: builtins.int
-    TOLERANCE_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    TOLERANCE_FIELD_NUMBER: _builtins.int
     kind: Global___InputKind.ValueType
-    seed: builtins.int
-    error: builtins.float
+    seed: _builtins.int
+    error: _builtins.float
     """Relative L2 error of the worst output."""
-    tolerance: builtins.float
+    tolerance: _builtins.float
     """The error that was allowed."""
     def __init__(
         self,
         *,
         kind: Global___InputKind.ValueType = ...,
-        seed: builtins.int = ...,
-        error: builtins.float = ...,
-        tolerance: builtins.float = ...,
+        seed: _builtins.int = ...,
+        error: _builtins.float = ...,
+        tolerance: _builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["error", b"error", "kind", b"kind", "seed", b"seed", "tolerance", b"tolerance"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "kind", b"kind", "seed", b"seed", "tolerance", b"tolerance"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Trial: typing_extensions.TypeAlias = Trial
+Global___Trial: _TypeAlias = Trial  # noqa: Y015
 
-@typing.final
-class StepProfile(google.protobuf.message.Message):
+@_typing.final
+class StepProfile(_message.Message):
     """The device time of one Triton kernel or torch operator, over all its calls."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: builtins.int
-    TRITON_FIELD_NUMBER: builtins.int
-    CALLS_FIELD_NUMBER: builtins.int
-    DEVICE_MS_FIELD_NUMBER: builtins.int
-    REGISTERS_FIELD_NUMBER: builtins.int
-    SPILL_BYTES_FIELD_NUMBER: builtins.int
-    SHARED_BYTES_FIELD_NUMBER: builtins.int
-    CONFIG_FIELD_NUMBER: builtins.int
-    name: builtins.str
-    triton: builtins.bool
-    calls: builtins.int
-    device_ms: builtins.float
-    registers: builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    TRITON_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    DEVICE_MS_FIELD_NUMBER: _builtins.int
+    REGISTERS_FIELD_NUMBER: _builtins.int
+    SPILL_BYTES_FIELD_NUMBER: _builtins.int
+    SHARED_BYTES_FIELD_NUMBER: _builtins.int
+    CONFIG_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    triton: _builtins.bool
+    calls: _builtins.int
+    device_ms: _builtins.float
+    registers: _builtins.int
     """The rest is set for Triton kernels."""
-    spill_bytes: builtins.int
-    shared_bytes: builtins.int
-    config: builtins.str
+    spill_bytes: _builtins.int
+    shared_bytes: _builtins.int
+    config: _builtins.str
     """The config that autotuning chose."""
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        triton: builtins.bool = ...,
-        calls: builtins.int = ...,
-        device_ms: builtins.float = ...,
-        registers: builtins.int | None = ...,
-        spill_bytes: builtins.int | None = ...,
-        shared_bytes: builtins.int | None = ...,
-        config: builtins.str = ...,
+        name: _builtins.str = ...,
+        triton: _builtins.bool = ...,
+        calls: _builtins.int = ...,
+        device_ms: _builtins.float = ...,
+        registers: _builtins.int | None = ...,
+        spill_bytes: _builtins.int | None = ...,
+        shared_bytes: _builtins.int | None = ...,
+        config: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_registers", b"_registers", "_shared_bytes", b"_shared_bytes", "_spill_bytes", b"_spill_bytes", "registers", b"registers", "shared_bytes", b"shared_bytes", "spill_bytes", b"spill_bytes"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_registers", b"_registers", "_shared_bytes", b"_shared_bytes", "_spill_bytes", b"_spill_bytes", "calls", b"calls", "config", b"config", "device_ms", b"device_ms", "name", b"name", "registers", b"registers", "shared_bytes", b"shared_bytes", "spill_bytes", b"spill_bytes", "triton", b"triton"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_registers", b"_registers"]) -> typing.Literal["registers"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_shared_bytes", b"_shared_bytes"]) -> typing.Literal["shared_bytes"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_spill_bytes", b"_spill_bytes"]) -> typing.Literal["spill_bytes"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_registers", b"_registers", "_shared_bytes", b"_shared_bytes", "_spill_bytes", b"_spill_bytes", "registers", b"registers", "shared_bytes", b"shared_bytes", "spill_bytes", b"spill_bytes"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_registers", b"_registers", "_shared_bytes", b"_shared_bytes", "_spill_bytes", b"_spill_bytes", "calls", b"calls", "config", b"config", "device_ms", b"device_ms", "name", b"name", "registers", b"registers", "shared_bytes", b"shared_bytes", "spill_bytes", b"spill_bytes", "triton", b"triton"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__registers: _TypeAlias = _typing.Literal["registers"]  # noqa: Y015
+    _WhichOneofArgType__registers: _TypeAlias = _typing.Literal["_registers", b"_registers"]  # noqa: Y015
+    _WhichOneofReturnType__shared_bytes: _TypeAlias = _typing.Literal["shared_bytes"]  # noqa: Y015
+    _WhichOneofArgType__shared_bytes: _TypeAlias = _typing.Literal["_shared_bytes", b"_shared_bytes"]  # noqa: Y015
+    _WhichOneofReturnType__spill_bytes: _TypeAlias = _typing.Literal["spill_bytes"]  # noqa: Y015
+    _WhichOneofArgType__spill_bytes: _TypeAlias = _typing.Literal["_spill_bytes", b"_spill_bytes"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__registers) -> _WhichOneofReturnType__registers | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__shared_bytes) -> _WhichOneofReturnType__shared_bytes | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spill_bytes) -> _WhichOneofReturnType__spill_bytes | None: ...
 
-Global___StepProfile: typing_extensions.TypeAlias = StepProfile
+Global___StepProfile: _TypeAlias = StepProfile  # noqa: Y015
 
-@typing.final
-class Timings(google.protobuf.message.Message):
+@_typing.final
+class Timings(_message.Message):
     """Where the evaluator's wall-clock time went."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    QUEUE_WAIT_S_FIELD_NUMBER: builtins.int
-    RECORD_S_FIELD_NUMBER: builtins.int
-    COMPILE_S_FIELD_NUMBER: builtins.int
-    RUN_S_FIELD_NUMBER: builtins.int
-    TOTAL_S_FIELD_NUMBER: builtins.int
-    COMPILATIONS_FIELD_NUMBER: builtins.int
-    CACHE_HITS_FIELD_NUMBER: builtins.int
-    queue_wait_s: builtins.float
+    QUEUE_WAIT_S_FIELD_NUMBER: _builtins.int
+    RECORD_S_FIELD_NUMBER: _builtins.int
+    COMPILE_S_FIELD_NUMBER: _builtins.int
+    RUN_S_FIELD_NUMBER: _builtins.int
+    TOTAL_S_FIELD_NUMBER: _builtins.int
+    COMPILATIONS_FIELD_NUMBER: _builtins.int
+    CACHE_HITS_FIELD_NUMBER: _builtins.int
+    queue_wait_s: _builtins.float
     """Waiting for a recorder or for the GPU."""
-    record_s: builtins.float
-    compile_s: builtins.float
-    run_s: builtins.float
+    record_s: _builtins.float
+    compile_s: _builtins.float
+    run_s: _builtins.float
     """Holding the GPU, or the interpreter."""
-    total_s: builtins.float
-    compilations: builtins.int
+    total_s: _builtins.float
+    compilations: _builtins.int
     """Kernels compiled for this verdict, and kernels found in the cache."""
-    cache_hits: builtins.int
+    cache_hits: _builtins.int
     def __init__(
         self,
         *,
-        queue_wait_s: builtins.float = ...,
-        record_s: builtins.float = ...,
-        compile_s: builtins.float = ...,
-        run_s: builtins.float = ...,
-        total_s: builtins.float = ...,
-        compilations: builtins.int = ...,
-        cache_hits: builtins.int = ...,
+        queue_wait_s: _builtins.float = ...,
+        record_s: _builtins.float = ...,
+        compile_s: _builtins.float = ...,
+        run_s: _builtins.float = ...,
+        total_s: _builtins.float = ...,
+        compilations: _builtins.int = ...,
+        cache_hits: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cache_hits", b"cache_hits", "compilations", b"compilations", "compile_s", b"compile_s", "queue_wait_s", b"queue_wait_s", "record_s", b"record_s", "run_s", b"run_s", "total_s", b"total_s"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_hits", b"cache_hits", "compilations", b"compilations", "compile_s", b"compile_s", "queue_wait_s", b"queue_wait_s", "record_s", b"record_s", "run_s", b"run_s", "total_s", b"total_s"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Timings: typing_extensions.TypeAlias = Timings
+Global___Timings: _TypeAlias = Timings  # noqa: Y015
 
-@typing.final
-class Verdict(google.protobuf.message.Message):
+@_typing.final
+class Verdict(_message.Message):
     """The judgement of one candidate. A bad kernel is a verdict; a failed service is a status."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    STAGE_FIELD_NUMBER: builtins.int
-    CORRECT_FIELD_NUMBER: builtins.int
-    FEEDBACK_FIELD_NUMBER: builtins.int
-    SPEEDUP_FIELD_NUMBER: builtins.int
-    CANDIDATE_MS_FIELD_NUMBER: builtins.int
-    REFERENCE_MS_FIELD_NUMBER: builtins.int
-    COMPILED_REFERENCE_MS_FIELD_NUMBER: builtins.int
-    TRITON_SHARE_FIELD_NUMBER: builtins.int
-    BANDWIDTH_FLOOR_MS_FIELD_NUMBER: builtins.int
-    SUSPICIOUS_FIELD_NUMBER: builtins.int
-    NARROW_FLOATS_FIELD_NUMBER: builtins.int
-    SEED_FIELD_NUMBER: builtins.int
-    TRIALS_FIELD_NUMBER: builtins.int
-    PROFILE_FIELD_NUMBER: builtins.int
-    GPU_ID_FIELD_NUMBER: builtins.int
-    TIMINGS_FIELD_NUMBER: builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    CORRECT_FIELD_NUMBER: _builtins.int
+    FEEDBACK_FIELD_NUMBER: _builtins.int
+    SPEEDUP_FIELD_NUMBER: _builtins.int
+    CANDIDATE_MS_FIELD_NUMBER: _builtins.int
+    REFERENCE_MS_FIELD_NUMBER: _builtins.int
+    COMPILED_REFERENCE_MS_FIELD_NUMBER: _builtins.int
+    TRITON_SHARE_FIELD_NUMBER: _builtins.int
+    BANDWIDTH_FLOOR_MS_FIELD_NUMBER: _builtins.int
+    SUSPICIOUS_FIELD_NUMBER: _builtins.int
+    NARROW_FLOATS_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    TRIALS_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
+    GPU_ID_FIELD_NUMBER: _builtins.int
+    TIMINGS_FIELD_NUMBER: _builtins.int
     stage: Global___Stage.ValueType
-    correct: builtins.bool
-    feedback: builtins.str
+    correct: _builtins.bool
+    feedback: _builtins.str
     """For the model. Starts with "stage=", is at most 4,000 characters long, and holds
     no seed, expected value or host path.
     """
-    speedup: builtins.float
+    speedup: _builtins.float
     """The requested baseline's time over `candidate_ms`. Set at STAGE_TIMED."""
-    candidate_ms: builtins.float
+    candidate_ms: _builtins.float
     """Under POLICY_ANY it includes a fixed charge for autotuning that every call repeats."""
-    reference_ms: builtins.float
+    reference_ms: _builtins.float
     """Eager PyTorch's time."""
-    compiled_reference_ms: builtins.float
+    compiled_reference_ms: _builtins.float
     """`torch.compile`'s time, once it has been measured for the task."""
-    triton_share: builtins.float
+    triton_share: _builtins.float
     """Triton kernels' part of `candidate_ms`, from 0 to 1."""
-    bandwidth_floor_ms: builtins.float
+    bandwidth_floor_ms: _builtins.float
     """The time to move the inputs, weights and outputs once at the GPU's peak bandwidth."""
-    suspicious: builtins.bool
+    suspicious: _builtins.bool
     """Over 10x, or under the bandwidth floor. It changes no reward."""
-    seed: builtins.int
+    seed: _builtins.int
     """Send it as `EvaluateRequest.seed` to run the same trials again. Not for the model."""
-    gpu_id: builtins.str
+    gpu_id: _builtins.str
     """The GPU's UUID, "interpreter" or "mock". Empty if the candidate never ran."""
-    @property
-    def narrow_floats(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def narrow_floats(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Floats narrower than the task's that the candidate uses. Only POLICY_ANY lets them by."""
 
-    @property
-    def trials(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Trial]: ...
-    @property
-    def profile(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___StepProfile]: ...
-    @property
+    @_builtins.property
+    def trials(self) -> _containers.RepeatedCompositeFieldContainer[Global___Trial]: ...
+    @_builtins.property
+    def profile(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepProfile]: ...
+    @_builtins.property
     def timings(self) -> Global___Timings: ...
     def __init__(
         self,
         *,
         stage: Global___Stage.ValueType = ...,
-        correct: builtins.bool = ...,
-        feedback: builtins.str = ...,
-        speedup: builtins.float | None = ...,
-        candidate_ms: builtins.float | None = ...,
-        reference_ms: builtins.float | None = ...,
-        compiled_reference_ms: builtins.float | None = ...,
-        triton_share: builtins.float | None = ...,
-        bandwidth_floor_ms: builtins.float | None = ...,
-        suspicious: builtins.bool = ...,
-        narrow_floats: collections.abc.Iterable[builtins.str] | None = ...,
-        seed: builtins.int = ...,
-        trials: collections.abc.Iterable[Global___Trial] | None = ...,
-        profile: collections.abc.Iterable[Global___StepProfile] | None = ...,
-        gpu_id: builtins.str = ...,
+        correct: _builtins.bool = ...,
+        feedback: _builtins.str = ...,
+        speedup: _builtins.float | None = ...,
+        candidate_ms: _builtins.float | None = ...,
+        reference_ms: _builtins.float | None = ...,
+        compiled_reference_ms: _builtins.float | None = ...,
+        triton_share: _builtins.float | None = ...,
+        bandwidth_floor_ms: _builtins.float | None = ...,
+        suspicious: _builtins.bool = ...,
+        narrow_floats: _abc.Iterable[_builtins.str] | None = ...,
+        seed: _builtins.int = ...,
+        trials: _abc.Iterable[Global___Trial] | None = ...,
+        profile: _abc.Iterable[Global___StepProfile] | None = ...,
+        gpu_id: _builtins.str = ...,
         timings: Global___Timings | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "reference_ms", b"reference_ms", "speedup", b"speedup", "timings", b"timings", "triton_share", b"triton_share"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "correct", b"correct", "feedback", b"feedback", "gpu_id", b"gpu_id", "narrow_floats", b"narrow_floats", "profile", b"profile", "reference_ms", b"reference_ms", "seed", b"seed", "speedup", b"speedup", "stage", b"stage", "suspicious", b"suspicious", "timings", b"timings", "trials", b"trials", "triton_share", b"triton_share"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms"]) -> typing.Literal["bandwidth_floor_ms"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_candidate_ms", b"_candidate_ms"]) -> typing.Literal["candidate_ms"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_compiled_reference_ms", b"_compiled_reference_ms"]) -> typing.Literal["compiled_reference_ms"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_reference_ms", b"_reference_ms"]) -> typing.Literal["reference_ms"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_speedup", b"_speedup"]) -> typing.Literal["speedup"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_triton_share", b"_triton_share"]) -> typing.Literal["triton_share"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "reference_ms", b"reference_ms", "speedup", b"speedup", "timings", b"timings", "triton_share", b"triton_share"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "correct", b"correct", "feedback", b"feedback", "gpu_id", b"gpu_id", "narrow_floats", b"narrow_floats", "profile", b"profile", "reference_ms", b"reference_ms", "seed", b"seed", "speedup", b"speedup", "stage", b"stage", "suspicious", b"suspicious", "timings", b"timings", "trials", b"trials", "triton_share", b"triton_share"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__bandwidth_floor_ms: _TypeAlias = _typing.Literal["bandwidth_floor_ms"]  # noqa: Y015
+    _WhichOneofArgType__bandwidth_floor_ms: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms"]  # noqa: Y015
+    _WhichOneofReturnType__candidate_ms: _TypeAlias = _typing.Literal["candidate_ms"]  # noqa: Y015
+    _WhichOneofArgType__candidate_ms: _TypeAlias = _typing.Literal["_candidate_ms", b"_candidate_ms"]  # noqa: Y015
+    _WhichOneofReturnType__compiled_reference_ms: _TypeAlias = _typing.Literal["compiled_reference_ms"]  # noqa: Y015
+    _WhichOneofArgType__compiled_reference_ms: _TypeAlias = _typing.Literal["_compiled_reference_ms", b"_compiled_reference_ms"]  # noqa: Y015
+    _WhichOneofReturnType__reference_ms: _TypeAlias = _typing.Literal["reference_ms"]  # noqa: Y015
+    _WhichOneofArgType__reference_ms: _TypeAlias = _typing.Literal["_reference_ms", b"_reference_ms"]  # noqa: Y015
+    _WhichOneofReturnType__speedup: _TypeAlias = _typing.Literal["speedup"]  # noqa: Y015
+    _WhichOneofArgType__speedup: _TypeAlias = _typing.Literal["_speedup", b"_speedup"]  # noqa: Y015
+    _WhichOneofReturnType__triton_share: _TypeAlias = _typing.Literal["triton_share"]  # noqa: Y015
+    _WhichOneofArgType__triton_share: _TypeAlias = _typing.Literal["_triton_share", b"_triton_share"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__bandwidth_floor_ms) -> _WhichOneofReturnType__bandwidth_floor_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__candidate_ms) -> _WhichOneofReturnType__candidate_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__compiled_reference_ms) -> _WhichOneofReturnType__compiled_reference_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reference_ms) -> _WhichOneofReturnType__reference_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__speedup) -> _WhichOneofReturnType__speedup | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__triton_share) -> _WhichOneofReturnType__triton_share | None: ...
 
-Global___Verdict: typing_extensions.TypeAlias = Verdict
+Global___Verdict: _TypeAlias = Verdict  # noqa: Y015

@@ -3,479 +3,534 @@
 isort:skip_file
 """
 
-import builtins
-import collections.abc
-import google.protobuf.descriptor
-import google.protobuf.internal.containers
-import google.protobuf.message
-import kernel_env.v1.evaluator_pb2
-import kernel_env.v1.plan_pb2
-import kernel_env.v1.task_pb2
-import kernel_env.v1.verdict_pb2
+from collections import abc as _abc
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from kernel_env.v1 import evaluator_pb2 as _evaluator_pb2
+from kernel_env.v1 import plan_pb2 as _plan_pb2
+from kernel_env.v1 import task_pb2 as _task_pb2
+from kernel_env.v1 import verdict_pb2 as _verdict_pb2
+import builtins as _builtins
 import sys
-import typing
+import typing as _typing
 
-if sys.version_info >= (3, 10):
-    import typing as typing_extensions
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    import typing_extensions
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+DESCRIPTOR: _descriptor.FileDescriptor
 
-@typing.final
-class RecordJob(google.protobuf.message.Message):
+@_typing.final
+class RecordJob(_message.Message):
     """A job for a recorder. This file is what the evaluator says to its own processes."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SOURCE_FIELD_NUMBER: builtins.int
-    GPU_FIELD_NUMBER: builtins.int
-    SIGNATURE_FIELD_NUMBER: builtins.int
-    INTERPRETER_SIZES_FIELD_NUMBER: builtins.int
-    INTERPRET_FIELD_NUMBER: builtins.int
-    source: builtins.str
-    interpreter_sizes: builtins.bool
+    SOURCE_FIELD_NUMBER: _builtins.int
+    GPU_FIELD_NUMBER: _builtins.int
+    SIGNATURE_FIELD_NUMBER: _builtins.int
+    INTERPRETER_SIZES_FIELD_NUMBER: _builtins.int
+    INTERPRET_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    interpreter_sizes: _builtins.bool
     """For a task: apply its INTERPRETER_SIZES."""
-    @property
-    def gpu(self) -> kernel_env.v1.evaluator_pb2.Gpu:
+    @_builtins.property
+    def gpu(self) -> _evaluator_pb2.Gpu:
         """The GPU to pretend to have."""
 
-    @property
-    def signature(self) -> kernel_env.v1.plan_pb2.Plan:
+    @_builtins.property
+    def signature(self) -> _plan_pb2.Plan:
         """Set for a candidate: its task's arguments and their buffers. Unset for a task."""
 
-    @property
+    @_builtins.property
     def interpret(self) -> Global___JudgeJob:
         """For a candidate: after recording, run these trials in Triton's interpreter."""
 
     def __init__(
         self,
         *,
-        source: builtins.str = ...,
-        gpu: kernel_env.v1.evaluator_pb2.Gpu | None = ...,
-        signature: kernel_env.v1.plan_pb2.Plan | None = ...,
-        interpreter_sizes: builtins.bool = ...,
+        source: _builtins.str = ...,
+        gpu: _evaluator_pb2.Gpu | None = ...,
+        signature: _plan_pb2.Plan | None = ...,
+        interpreter_sizes: _builtins.bool = ...,
         interpret: Global___JudgeJob | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["gpu", b"gpu", "interpret", b"interpret", "signature", b"signature"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["gpu", b"gpu", "interpret", b"interpret", "interpreter_sizes", b"interpreter_sizes", "signature", b"signature", "source", b"source"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["gpu", b"gpu", "interpret", b"interpret", "signature", b"signature"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpu", b"gpu", "interpret", b"interpret", "interpreter_sizes", b"interpreter_sizes", "signature", b"signature", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___RecordJob: typing_extensions.TypeAlias = RecordJob
+Global___RecordJob: _TypeAlias = RecordJob  # noqa: Y015
 
-@typing.final
-class RecordReply(google.protobuf.message.Message):
+@_typing.final
+class RecordReply(_message.Message):
     """A recorder's answer."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    PLAN_FIELD_NUMBER: builtins.int
-    REJECTION_FIELD_NUMBER: builtins.int
-    RUNS_FIELD_NUMBER: builtins.int
-    UNSUPPORTED_FIELD_NUMBER: builtins.int
-    unsupported: builtins.str
+    PLAN_FIELD_NUMBER: _builtins.int
+    REJECTION_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
+    UNSUPPORTED_FIELD_NUMBER: _builtins.int
+    unsupported: _builtins.str
     """What the interpreter could not do."""
-    @property
-    def plan(self) -> kernel_env.v1.plan_pb2.Plan: ...
-    @property
+    @_builtins.property
+    def plan(self) -> _plan_pb2.Plan: ...
+    @_builtins.property
     def rejection(self) -> Global___Rejection: ...
-    @property
+    @_builtins.property
     def runs(self) -> Global___InterpretedRuns: ...
     def __init__(
         self,
         *,
-        plan: kernel_env.v1.plan_pb2.Plan | None = ...,
+        plan: _plan_pb2.Plan | None = ...,
         rejection: Global___Rejection | None = ...,
         runs: Global___InterpretedRuns | None = ...,
-        unsupported: builtins.str = ...,
+        unsupported: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["plan", b"plan", "rejection", b"rejection", "result", b"result", "runs", b"runs", "unsupported", b"unsupported"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["plan", b"plan", "rejection", b"rejection", "result", b"result", "runs", b"runs", "unsupported", b"unsupported"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["result", b"result"]) -> typing.Literal["plan", "rejection", "runs", "unsupported"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "rejection", b"rejection", "result", b"result", "runs", b"runs", "unsupported", b"unsupported"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "rejection", b"rejection", "result", b"result", "runs", b"runs", "unsupported", b"unsupported"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["plan", "rejection", "runs", "unsupported"]  # noqa: Y015
+    _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
 
-Global___RecordReply: typing_extensions.TypeAlias = RecordReply
+Global___RecordReply: _TypeAlias = RecordReply  # noqa: Y015
 
-@typing.final
-class Rejection(google.protobuf.message.Message):
+@_typing.final
+class Rejection(_message.Message):
     """Why a module got no further."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    STAGE_FIELD_NUMBER: builtins.int
-    MESSAGE_FIELD_NUMBER: builtins.int
-    LINE_FIELD_NUMBER: builtins.int
-    stage: kernel_env.v1.verdict_pb2.Stage.ValueType
-    message: builtins.str
-    line: builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    stage: _verdict_pb2.Stage.ValueType
+    message: _builtins.str
+    line: _builtins.int
     """Of the module's source; 0 if unknown."""
     def __init__(
         self,
         *,
-        stage: kernel_env.v1.verdict_pb2.Stage.ValueType = ...,
-        message: builtins.str = ...,
-        line: builtins.int = ...,
+        stage: _verdict_pb2.Stage.ValueType = ...,
+        message: _builtins.str = ...,
+        line: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["line", b"line", "message", b"message", "stage", b"stage"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["line", b"line", "message", b"message", "stage", b"stage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Rejection: typing_extensions.TypeAlias = Rejection
+Global___Rejection: _TypeAlias = Rejection  # noqa: Y015
 
-@typing.final
-class InterpretedRuns(google.protobuf.message.Message):
+@_typing.final
+class InterpretedRuns(_message.Message):
     """A candidate's outputs in the interpreter."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class OutputsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class OutputsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.int
-        @property
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        @_builtins.property
         def value(self) -> Global___RawOutputs: ...
         def __init__(
             self,
             *,
-            key: builtins.int = ...,
+            key: _builtins.int = ...,
             value: Global___RawOutputs | None = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    OUTPUTS_FIELD_NUMBER: builtins.int
-    @property
-    def outputs(self) -> google.protobuf.internal.containers.MessageMap[builtins.int, Global___RawOutputs]:
+    OUTPUTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def outputs(self) -> _containers.MessageMap[_builtins.int, Global___RawOutputs]:
         """By the trial's seed: the raw bytes of each output, in row-major order."""
 
     def __init__(
         self,
         *,
-        outputs: collections.abc.Mapping[builtins.int, Global___RawOutputs] | None = ...,
+        outputs: _abc.Mapping[_builtins.int, Global___RawOutputs] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["outputs", b"outputs"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outputs", b"outputs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___InterpretedRuns: typing_extensions.TypeAlias = InterpretedRuns
+Global___InterpretedRuns: _TypeAlias = InterpretedRuns  # noqa: Y015
 
-@typing.final
-class RawOutputs(google.protobuf.message.Message):
+@_typing.final
+class RawOutputs(_message.Message):
     """The outputs of one run."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TENSORS_FIELD_NUMBER: builtins.int
-    @property
-    def tensors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]: ...
+    TENSORS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def tensors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     def __init__(
         self,
         *,
-        tensors: collections.abc.Iterable[builtins.bytes] | None = ...,
+        tensors: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["tensors", b"tensors"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tensors", b"tensors"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___RawOutputs: typing_extensions.TypeAlias = RawOutputs
+Global___RawOutputs: _TypeAlias = RawOutputs  # noqa: Y015
 
-@typing.final
-class CompileJob(google.protobuf.message.Message):
+@_typing.final
+class CompileJob(_message.Message):
     """A job for a compiler, which answers with a CompiledKernel."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SOURCE_FIELD_NUMBER: builtins.int
-    COMPUTE_CAPABILITY_FIELD_NUMBER: builtins.int
-    SHARED_MEMORY_BYTES_FIELD_NUMBER: builtins.int
-    compute_capability: builtins.int
-    shared_memory_bytes: builtins.int
-    @property
-    def source(self) -> kernel_env.v1.plan_pb2.KernelSource: ...
+    SOURCE_FIELD_NUMBER: _builtins.int
+    COMPUTE_CAPABILITY_FIELD_NUMBER: _builtins.int
+    SHARED_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    compute_capability: _builtins.int
+    shared_memory_bytes: _builtins.int
+    @_builtins.property
+    def source(self) -> _plan_pb2.KernelSource: ...
     def __init__(
         self,
         *,
-        source: kernel_env.v1.plan_pb2.KernelSource | None = ...,
-        compute_capability: builtins.int = ...,
-        shared_memory_bytes: builtins.int = ...,
+        source: _plan_pb2.KernelSource | None = ...,
+        compute_capability: _builtins.int = ...,
+        shared_memory_bytes: _builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["source", b"source"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["compute_capability", b"compute_capability", "shared_memory_bytes", b"shared_memory_bytes", "source", b"source"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compute_capability", b"compute_capability", "shared_memory_bytes", b"shared_memory_bytes", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___CompileJob: typing_extensions.TypeAlias = CompileJob
+Global___CompileJob: _TypeAlias = CompileJob  # noqa: Y015
 
-@typing.final
-class Substitution(google.protobuf.message.Message):
+@_typing.final
+class Substitution(_message.Message):
     """One of the reference's weights, copied into one of the candidate's."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    REFERENCE_WEIGHT_FIELD_NUMBER: builtins.int
-    CANDIDATE_WEIGHT_FIELD_NUMBER: builtins.int
-    TRANSPOSED_FIELD_NUMBER: builtins.int
-    AFTER_STEPS_FIELD_NUMBER: builtins.int
-    reference_weight: builtins.int
-    candidate_weight: builtins.int
-    transposed: builtins.bool
-    after_steps: builtins.int
+    REFERENCE_WEIGHT_FIELD_NUMBER: _builtins.int
+    CANDIDATE_WEIGHT_FIELD_NUMBER: _builtins.int
+    TRANSPOSED_FIELD_NUMBER: _builtins.int
+    AFTER_STEPS_FIELD_NUMBER: _builtins.int
+    reference_weight: _builtins.int
+    candidate_weight: _builtins.int
+    transposed: _builtins.bool
+    after_steps: _builtins.int
     """How many steps of the candidate's `__init__` come before it."""
     def __init__(
         self,
         *,
-        reference_weight: builtins.int = ...,
-        candidate_weight: builtins.int = ...,
-        transposed: builtins.bool = ...,
-        after_steps: builtins.int = ...,
+        reference_weight: _builtins.int = ...,
+        candidate_weight: _builtins.int = ...,
+        transposed: _builtins.bool = ...,
+        after_steps: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["after_steps", b"after_steps", "candidate_weight", b"candidate_weight", "reference_weight", b"reference_weight", "transposed", b"transposed"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_steps", b"after_steps", "candidate_weight", b"candidate_weight", "reference_weight", b"reference_weight", "transposed", b"transposed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Substitution: typing_extensions.TypeAlias = Substitution
+Global___Substitution: _TypeAlias = Substitution  # noqa: Y015
 
-@typing.final
-class JudgeJob(google.protobuf.message.Message):
+@_typing.final
+class JudgeJob(_message.Message):
     """Check a candidate, and on a GPU time it."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TASK_FIELD_NUMBER: builtins.int
-    CANDIDATE_FIELD_NUMBER: builtins.int
-    KERNELS_FIELD_NUMBER: builtins.int
-    SUBSTITUTIONS_FIELD_NUMBER: builtins.int
-    SEED_FIELD_NUMBER: builtins.int
-    KINDS_FIELD_NUMBER: builtins.int
-    REFERENCE_MS_FIELD_NUMBER: builtins.int
-    RUNS_FIELD_NUMBER: builtins.int
-    seed: builtins.int
-    reference_ms: builtins.float
+    TASK_FIELD_NUMBER: _builtins.int
+    CANDIDATE_FIELD_NUMBER: _builtins.int
+    KERNELS_FIELD_NUMBER: _builtins.int
+    SUBSTITUTIONS_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    KINDS_FIELD_NUMBER: _builtins.int
+    REFERENCE_MS_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
+    seed: _builtins.int
+    reference_ms: _builtins.float
     """The reference's time, from which the candidate's deadline follows."""
-    @property
-    def task(self) -> kernel_env.v1.plan_pb2.Plan: ...
-    @property
-    def candidate(self) -> kernel_env.v1.plan_pb2.Plan: ...
-    @property
-    def kernels(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[kernel_env.v1.plan_pb2.CompiledKernel]: ...
-    @property
-    def substitutions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___Substitution]: ...
-    @property
-    def kinds(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[kernel_env.v1.verdict_pb2.InputKind.ValueType]:
+    @_builtins.property
+    def task(self) -> _plan_pb2.Plan: ...
+    @_builtins.property
+    def candidate(self) -> _plan_pb2.Plan: ...
+    @_builtins.property
+    def kernels(self) -> _containers.RepeatedCompositeFieldContainer[_plan_pb2.CompiledKernel]: ...
+    @_builtins.property
+    def substitutions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Substitution]: ...
+    @_builtins.property
+    def kinds(self) -> _containers.RepeatedScalarFieldContainer[_verdict_pb2.InputKind.ValueType]:
         """One for each trial."""
 
-    @property
+    @_builtins.property
     def runs(self) -> Global___InterpretedRuns:
         """Set without a GPU."""
 
     def __init__(
         self,
         *,
-        task: kernel_env.v1.plan_pb2.Plan | None = ...,
-        candidate: kernel_env.v1.plan_pb2.Plan | None = ...,
-        kernels: collections.abc.Iterable[kernel_env.v1.plan_pb2.CompiledKernel] | None = ...,
-        substitutions: collections.abc.Iterable[Global___Substitution] | None = ...,
-        seed: builtins.int = ...,
-        kinds: collections.abc.Iterable[kernel_env.v1.verdict_pb2.InputKind.ValueType] | None = ...,
-        reference_ms: builtins.float = ...,
+        task: _plan_pb2.Plan | None = ...,
+        candidate: _plan_pb2.Plan | None = ...,
+        kernels: _abc.Iterable[_plan_pb2.CompiledKernel] | None = ...,
+        substitutions: _abc.Iterable[Global___Substitution] | None = ...,
+        seed: _builtins.int = ...,
+        kinds: _abc.Iterable[_verdict_pb2.InputKind.ValueType] | None = ...,
+        reference_ms: _builtins.float = ...,
         runs: Global___InterpretedRuns | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["candidate", b"candidate", "runs", b"runs", "task", b"task"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["candidate", b"candidate", "kernels", b"kernels", "kinds", b"kinds", "reference_ms", b"reference_ms", "runs", b"runs", "seed", b"seed", "substitutions", b"substitutions", "task", b"task"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "runs", b"runs", "task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "kernels", b"kernels", "kinds", b"kinds", "reference_ms", b"reference_ms", "runs", b"runs", "seed", b"seed", "substitutions", b"substitutions", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___JudgeJob: typing_extensions.TypeAlias = JudgeJob
+Global___JudgeJob: _TypeAlias = JudgeJob  # noqa: Y015
 
-@typing.final
-class TaskJob(google.protobuf.message.Message):
+@_typing.final
+class TaskJob(_message.Message):
     """Run a task alone."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TASK_FIELD_NUMBER: builtins.int
-    KINDS_FIELD_NUMBER: builtins.int
-    @property
-    def task(self) -> kernel_env.v1.plan_pb2.Plan: ...
-    @property
-    def kinds(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[kernel_env.v1.verdict_pb2.InputKind.ValueType]:
+    TASK_FIELD_NUMBER: _builtins.int
+    KINDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def task(self) -> _plan_pb2.Plan: ...
+    @_builtins.property
+    def kinds(self) -> _containers.RepeatedScalarFieldContainer[_verdict_pb2.InputKind.ValueType]:
         """With none, a baseline is of the task's own inputs alone."""
 
     def __init__(
         self,
         *,
-        task: kernel_env.v1.plan_pb2.Plan | None = ...,
-        kinds: collections.abc.Iterable[kernel_env.v1.verdict_pb2.InputKind.ValueType] | None = ...,
+        task: _plan_pb2.Plan | None = ...,
+        kinds: _abc.Iterable[_verdict_pb2.InputKind.ValueType] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["task", b"task"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["kinds", b"kinds", "task", b"task"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kinds", b"kinds", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TaskJob: typing_extensions.TypeAlias = TaskJob
+Global___TaskJob: _TypeAlias = TaskJob  # noqa: Y015
 
-@typing.final
-class RunnerJob(google.protobuf.message.Message):
+@_typing.final
+class RunnerJob(_message.Message):
     """A job for a runner."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SURVEY_FIELD_NUMBER: builtins.int
-    START_FIELD_NUMBER: builtins.int
-    BASELINE_FIELD_NUMBER: builtins.int
-    AUDIT_FIELD_NUMBER: builtins.int
-    JUDGE_FIELD_NUMBER: builtins.int
-    RELEASE_FIELD_NUMBER: builtins.int
-    STARTING_SPARES_FIELD_NUMBER: builtins.int
-    SPARES_CAN_WAIT_FIELD_NUMBER: builtins.int
-    survey: builtins.bool
+    SURVEY_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    BASELINE_FIELD_NUMBER: _builtins.int
+    AUDIT_FIELD_NUMBER: _builtins.int
+    JUDGE_FIELD_NUMBER: _builtins.int
+    RELEASE_FIELD_NUMBER: _builtins.int
+    STARTING_SPARES_FIELD_NUMBER: _builtins.int
+    SPARES_CAN_WAIT_FIELD_NUMBER: _builtins.int
+    survey: _builtins.bool
     """List the visible GPUs."""
-    start: builtins.int
+    start: _builtins.int
     """Become the runner of the GPU with this index, or of the CPU if it is negative."""
-    release: builtins.bool
+    release: _builtins.bool
     """Give cached memory back to the GPU."""
-    spares_can_wait: builtins.bool
+    spares_can_wait: _builtins.bool
     """Another spare is ready, so those are in no hurry."""
-    @property
+    @_builtins.property
     def baseline(self) -> Global___TaskJob:
         """Try the reference on each kind of input, and time it."""
 
-    @property
+    @_builtins.property
     def audit(self) -> Global___TaskJob: ...
-    @property
+    @_builtins.property
     def judge(self) -> Global___JudgeJob: ...
-    @property
-    def starting_spares(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def starting_spares(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The process ids of this GPU's spare runners that are still starting."""
 
     def __init__(
         self,
         *,
-        survey: builtins.bool = ...,
-        start: builtins.int = ...,
+        survey: _builtins.bool = ...,
+        start: _builtins.int = ...,
         baseline: Global___TaskJob | None = ...,
         audit: Global___TaskJob | None = ...,
         judge: Global___JudgeJob | None = ...,
-        release: builtins.bool = ...,
-        starting_spares: collections.abc.Iterable[builtins.int] | None = ...,
-        spares_can_wait: builtins.bool = ...,
+        release: _builtins.bool = ...,
+        starting_spares: _abc.Iterable[_builtins.int] | None = ...,
+        spares_can_wait: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["audit", b"audit", "baseline", b"baseline", "job", b"job", "judge", b"judge", "release", b"release", "start", b"start", "survey", b"survey"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["audit", b"audit", "baseline", b"baseline", "job", b"job", "judge", b"judge", "release", b"release", "spares_can_wait", b"spares_can_wait", "start", b"start", "starting_spares", b"starting_spares", "survey", b"survey"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["job", b"job"]) -> typing.Literal["survey", "start", "baseline", "audit", "judge", "release"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "baseline", b"baseline", "job", b"job", "judge", b"judge", "release", b"release", "start", b"start", "survey", b"survey"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "baseline", b"baseline", "job", b"job", "judge", b"judge", "release", b"release", "spares_can_wait", b"spares_can_wait", "start", b"start", "starting_spares", b"starting_spares", "survey", b"survey"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_job: _TypeAlias = _typing.Literal["survey", "start", "baseline", "audit", "judge", "release"]  # noqa: Y015
+    _WhichOneofArgType_job: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_job) -> _WhichOneofReturnType_job | None: ...
 
-Global___RunnerJob: typing_extensions.TypeAlias = RunnerJob
+Global___RunnerJob: _TypeAlias = RunnerJob  # noqa: Y015
 
-@typing.final
-class RunnerReply(google.protobuf.message.Message):
+@_typing.final
+class RunnerReply(_message.Message):
     """A runner's answer."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SURVEY_FIELD_NUMBER: builtins.int
-    BASELINE_MS_FIELD_NUMBER: builtins.int
-    AUDIT_FIELD_NUMBER: builtins.int
-    VERDICT_FIELD_NUMBER: builtins.int
-    TASK_FAULT_FIELD_NUMBER: builtins.int
-    RUNNER_FAULT_FIELD_NUMBER: builtins.int
-    DISTURBED_FIELD_NUMBER: builtins.int
-    LINE_FIELD_NUMBER: builtins.int
-    SPENT_FIELD_NUMBER: builtins.int
-    REFERENCE_MS_FIELD_NUMBER: builtins.int
-    baseline_ms: builtins.float
-    runner_fault: builtins.str
+    SURVEY_FIELD_NUMBER: _builtins.int
+    BASELINE_MS_FIELD_NUMBER: _builtins.int
+    AUDIT_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    TASK_FAULT_FIELD_NUMBER: _builtins.int
+    RUNNER_FAULT_FIELD_NUMBER: _builtins.int
+    DISTURBED_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    SPENT_FIELD_NUMBER: _builtins.int
+    REFERENCE_MS_FIELD_NUMBER: _builtins.int
+    baseline_ms: _builtins.float
+    runner_fault: _builtins.str
     """The runner or its GPU failed."""
-    disturbed: builtins.str
+    disturbed: _builtins.str
     """Another process computes on the GPU or holds its memory."""
-    line: builtins.int
+    line: _builtins.int
     """Of the candidate's source, where a verdict points at one."""
-    spent: builtins.bool
+    spent: _builtins.bool
     """The runner can take no more jobs."""
-    @property
-    def survey(self) -> kernel_env.v1.evaluator_pb2.GetCapabilitiesResponse: ...
-    @property
-    def audit(self) -> kernel_env.v1.task_pb2.TaskAudit: ...
-    @property
-    def verdict(self) -> kernel_env.v1.verdict_pb2.Verdict:
+    @_builtins.property
+    def survey(self) -> _evaluator_pb2.GetCapabilitiesResponse: ...
+    @_builtins.property
+    def audit(self) -> _task_pb2.TaskAudit: ...
+    @_builtins.property
+    def verdict(self) -> _verdict_pb2.Verdict:
         """With a plain message in place of the feedback."""
 
-    @property
+    @_builtins.property
     def task_fault(self) -> Global___TaskFault:
         """The reference raised or faulted."""
 
-    @property
-    def reference_ms(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+    @_builtins.property
+    def reference_ms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """With a timed verdict: the reference's time in each trial."""
 
     def __init__(
         self,
         *,
-        survey: kernel_env.v1.evaluator_pb2.GetCapabilitiesResponse | None = ...,
-        baseline_ms: builtins.float = ...,
-        audit: kernel_env.v1.task_pb2.TaskAudit | None = ...,
-        verdict: kernel_env.v1.verdict_pb2.Verdict | None = ...,
+        survey: _evaluator_pb2.GetCapabilitiesResponse | None = ...,
+        baseline_ms: _builtins.float = ...,
+        audit: _task_pb2.TaskAudit | None = ...,
+        verdict: _verdict_pb2.Verdict | None = ...,
         task_fault: Global___TaskFault | None = ...,
-        runner_fault: builtins.str = ...,
-        disturbed: builtins.str = ...,
-        line: builtins.int = ...,
-        spent: builtins.bool = ...,
-        reference_ms: collections.abc.Iterable[builtins.float] | None = ...,
+        runner_fault: _builtins.str = ...,
+        disturbed: _builtins.str = ...,
+        line: _builtins.int = ...,
+        spent: _builtins.bool = ...,
+        reference_ms: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["audit", b"audit", "baseline_ms", b"baseline_ms", "disturbed", b"disturbed", "result", b"result", "runner_fault", b"runner_fault", "survey", b"survey", "task_fault", b"task_fault", "verdict", b"verdict"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["audit", b"audit", "baseline_ms", b"baseline_ms", "disturbed", b"disturbed", "line", b"line", "reference_ms", b"reference_ms", "result", b"result", "runner_fault", b"runner_fault", "spent", b"spent", "survey", b"survey", "task_fault", b"task_fault", "verdict", b"verdict"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["result", b"result"]) -> typing.Literal["survey", "baseline_ms", "audit", "verdict", "task_fault", "runner_fault", "disturbed"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "baseline_ms", b"baseline_ms", "disturbed", b"disturbed", "result", b"result", "runner_fault", b"runner_fault", "survey", b"survey", "task_fault", b"task_fault", "verdict", b"verdict"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "baseline_ms", b"baseline_ms", "disturbed", b"disturbed", "line", b"line", "reference_ms", b"reference_ms", "result", b"result", "runner_fault", b"runner_fault", "spent", b"spent", "survey", b"survey", "task_fault", b"task_fault", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["survey", "baseline_ms", "audit", "verdict", "task_fault", "runner_fault", "disturbed"]  # noqa: Y015
+    _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
 
-Global___RunnerReply: typing_extensions.TypeAlias = RunnerReply
+Global___RunnerReply: _TypeAlias = RunnerReply  # noqa: Y015
 
-@typing.final
-class TaskFault(google.protobuf.message.Message):
+@_typing.final
+class TaskFault(_message.Message):
     """A failure of the reference."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MESSAGE_FIELD_NUMBER: builtins.int
-    KIND_FIELD_NUMBER: builtins.int
-    message: builtins.str
-    kind: kernel_env.v1.verdict_pb2.InputKind.ValueType
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    message: _builtins.str
+    kind: _verdict_pb2.InputKind.ValueType
     """The inputs that it was running on."""
     def __init__(
         self,
         *,
-        message: builtins.str = ...,
-        kind: kernel_env.v1.verdict_pb2.InputKind.ValueType = ...,
+        message: _builtins.str = ...,
+        kind: _verdict_pb2.InputKind.ValueType = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["kind", b"kind", "message", b"message"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TaskFault: typing_extensions.TypeAlias = TaskFault
+Global___TaskFault: _TypeAlias = TaskFault  # noqa: Y015
 
-@typing.final
-class NativeJob(google.protobuf.message.Message):
+@_typing.final
+class NativeJob(_message.Message):
     """Time a task's own module."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SOURCE_FIELD_NUMBER: builtins.int
-    GPU_INDEX_FIELD_NUMBER: builtins.int
-    BASELINE_FIELD_NUMBER: builtins.int
-    source: builtins.str
-    gpu_index: builtins.int
-    baseline: kernel_env.v1.verdict_pb2.Baseline.ValueType
+    SOURCE_FIELD_NUMBER: _builtins.int
+    GPU_INDEX_FIELD_NUMBER: _builtins.int
+    BASELINE_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    gpu_index: _builtins.int
+    baseline: _verdict_pb2.Baseline.ValueType
     def __init__(
         self,
         *,
-        source: builtins.str = ...,
-        gpu_index: builtins.int = ...,
-        baseline: kernel_env.v1.verdict_pb2.Baseline.ValueType = ...,
+        source: _builtins.str = ...,
+        gpu_index: _builtins.int = ...,
+        baseline: _verdict_pb2.Baseline.ValueType = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["baseline", b"baseline", "gpu_index", b"gpu_index", "source", b"source"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "gpu_index", b"gpu_index", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___NativeJob: typing_extensions.TypeAlias = NativeJob
+Global___NativeJob: _TypeAlias = NativeJob  # noqa: Y015
 
-@typing.final
-class NativeReply(google.protobuf.message.Message):
+@_typing.final
+class NativeReply(_message.Message):
     """The answer to a NativeJob."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    DEVICE_MS_FIELD_NUMBER: builtins.int
-    ERROR_FIELD_NUMBER: builtins.int
-    device_ms: builtins.float
-    error: builtins.str
+    DEVICE_MS_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    device_ms: _builtins.float
+    error: _builtins.str
     def __init__(
         self,
         *,
-        device_ms: builtins.float = ...,
-        error: builtins.str = ...,
+        device_ms: _builtins.float = ...,
+        error: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["device_ms", b"device_ms", "error", b"error", "result", b"result"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["device_ms", b"device_ms", "error", b"error", "result", b"result"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["result", b"result"]) -> typing.Literal["device_ms", "error"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["device_ms", b"device_ms", "error", b"error", "result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device_ms", b"device_ms", "error", b"error", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["device_ms", "error"]  # noqa: Y015
+    _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
 
-Global___NativeReply: typing_extensions.TypeAlias = NativeReply
+Global___NativeReply: _TypeAlias = NativeReply  # noqa: Y015
