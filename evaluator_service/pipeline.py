@@ -10,19 +10,19 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 import structlog
 from grpc import StatusCode
 
-from evaluator_service import feedback
-from evaluator_service.baselines import Baselines
 from evaluator_service.cache import DiskCache
-from evaluator_service.compilation import Compilers
-from evaluator_service.judging import Entry, Judging
-from evaluator_service.native_timing import NativeTimer
 from evaluator_service.options import EvaluatorOptions
 from evaluator_service.plan import outputs, policy, weights
-from evaluator_service.recording import RecordedTask, Recorders, as_python_reads_it
 from evaluator_service.rejection import InfrastructureFault, Rejected
-from evaluator_service.runner_pool import RunnerPool
 from evaluator_service.sandbox.confinement import Confinement, SandboxUnavailable, layers_in_force
 from evaluator_service.sandbox.fork_server import ForkServer, SandboxFault
+from evaluator_service.verdict import feedback
+from evaluator_service.verdict.baselines import Baselines
+from evaluator_service.verdict.blame import Entry, Judging
+from evaluator_service.workers.compilers import Compilers
+from evaluator_service.workers.native_timer import NativeTimer
+from evaluator_service.workers.recorders import RecordedTask, Recorders, as_python_reads_it
+from evaluator_service.workers.runner_pool import RunnerPool
 from kernel_env.errors import SetupError, StatusError
 from kernel_env.precheck.pool import SharedPrecheck
 from kernel_env.v1 import verdict_pb2 as pb

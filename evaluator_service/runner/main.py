@@ -10,10 +10,12 @@ import triton
 from triton.runtime.cache import triton_key
 
 from evaluator_service.rejection import InfrastructureFault, Rejected
-from evaluator_service.runner import evaluation, health, task_runs
-from evaluator_service.runner.device import Device, survey
-from evaluator_service.runner.faults import Disturbed, TaskFailed, first_line
-from evaluator_service.runner.watchdog import Watchdog
+from evaluator_service.replay.device import Device, survey
+from evaluator_service.replay.faults import Disturbed, TaskFailed, first_line
+from evaluator_service.runner import candidate_job as evaluation
+from evaluator_service.runner import task_jobs as task_runs
+from evaluator_service.runner.gpu import health
+from evaluator_service.runner.gpu.watchdog import Watchdog
 from evaluator_service.sandbox.channel import Channel
 from kernel_env.v1.evaluator_pb2 import GetCapabilitiesResponse
 from kernel_env.v1.verdict_pb2 import INPUT_KIND_TASK, STAGE_RUNTIME, Verdict

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from evaluator_service.runner.device import Device
-from evaluator_service.runner.faults import first_line
-from evaluator_service.runner.replay import Tick
-from evaluator_service.runner.trials import typical_ms
+from evaluator_service.replay.device import Device
+from evaluator_service.replay.faults import first_line
+from evaluator_service.replay.routine import Tick
+from evaluator_service.runner.timing.sampling import typical_ms
 from evaluator_service.sandbox.channel import Channel
 from evaluator_service.untrusted.loading import load_module
 from kernel_env.v1.verdict_pb2 import BASELINE_COMPILE

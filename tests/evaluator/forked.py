@@ -8,15 +8,15 @@ import warnings
 
 import torch
 
-from evaluator_service import tensors
+from evaluator_service.judge import compare
 from evaluator_service.plan import steps as flow
 from evaluator_service.rejection import Rejected
-from evaluator_service.runner import compare
-from evaluator_service.runner.candidate import Candidate
-from evaluator_service.runner.device import Device
-from evaluator_service.runner.faults import TaskFailed
-from evaluator_service.runner.reference import Reference
-from evaluator_service.runner.trials import Draws
+from evaluator_service.replay import tensors
+from evaluator_service.replay.candidate import Candidate
+from evaluator_service.replay.device import Device
+from evaluator_service.replay.faults import TaskFailed
+from evaluator_service.replay.reference import Reference
+from evaluator_service.runner.timing.sampling import Draws
 from kernel_env.v1.workers_pb2 import JudgeJob
 
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from evaluator_service.runner.device import Device
+from evaluator_service.replay.device import Device
 from evaluator_service.untrusted import native
 
 warm_up = native.warm_up

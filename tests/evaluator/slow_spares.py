@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from evaluator_service.runner.device import Device
+from evaluator_service.replay.device import Device
 from evaluator_service.sandbox.processes import activity_of
 from kernel_env.v1.workers_pb2 import RunnerJob, RunnerReply
 

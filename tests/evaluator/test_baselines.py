@@ -3,8 +3,8 @@ import types
 
 import pytest
 
-from evaluator_service.baselines import Baselines, is_off
 from evaluator_service.rejection import InfrastructureFault
+from evaluator_service.verdict.baselines import Baselines, is_off
 from kernel_env.v1.workers_pb2 import RunnerReply
 from tests.evaluator import plans
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from evaluator_service.runner import bounds
+from evaluator_service.runner.gpu import bounds
 from kernel_env.v1.plan_pb2 import Buffer, CompiledKernel, Plan, View
 from tests.evaluator import plans
 

@@ -9,12 +9,12 @@ from unittest.mock import AsyncMock
 import pytest
 import torch
 
-from evaluator_service import native_timing
-from evaluator_service.baselines import Baselines
 from evaluator_service.cache import DiskCache
 from evaluator_service.options import EvaluatorOptions
 from evaluator_service.pipeline import open_evaluator
 from evaluator_service.sandbox.fork_server import ForkServer
+from evaluator_service.verdict.baselines import Baselines
+from evaluator_service.workers import native_timer as native_timing
 from kernel_env.errors import StatusError
 from kernel_env.v1.evaluator_pb2 import EvaluateRequest
 from kernel_env.v1.task_pb2 import KernelTask

@@ -6,12 +6,12 @@ import types
 
 import pytest
 
-from evaluator_service import compilation
 from evaluator_service.cache import DiskCache
-from evaluator_service.compilation import Compilers
 from evaluator_service.rejection import Rejected
 from evaluator_service.sandbox.fork_server import Ending
 from evaluator_service.target import DEFAULT_TARGET
+from evaluator_service.workers import compilers as compilation
+from evaluator_service.workers.compilers import Compilers
 from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, STAGE_COMPILED, STAGE_TIMEOUT, Timings
 from tests.evaluator.support import DOUBLE, candidate, line_of, until
 

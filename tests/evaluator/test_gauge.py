@@ -3,8 +3,8 @@ import types
 
 import pytest
 
-from evaluator_service.runner import gauge
-from evaluator_service.runner.gauge import Reading, SpeedGauge
+from evaluator_service.runner.timing import gauge
+from evaluator_service.runner.timing.gauge import Reading, SpeedGauge
 
 
 def gauge_reading(later):

@@ -5,8 +5,8 @@ import torch
 import triton
 import triton.language as tl
 
-from evaluator_service.runner.cuda import KEPT_STACK_BYTES, LoadedKernel
-from evaluator_service.runner.device import DRIVER_MEMORY_SHARE, Device
+from evaluator_service.replay.device import DRIVER_MEMORY_SHARE, Device
+from evaluator_service.runner.gpu.driver import KEPT_STACK_BYTES, LoadedKernel
 from kernel_env.v1.plan_pb2 import CompiledKernel
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]

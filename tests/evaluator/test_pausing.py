@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from evaluator_service.runner.pausing import paused
-from evaluator_service.runner_process import Runner, RunnerDied
+from evaluator_service.runner.timing.pausing import paused
 from evaluator_service.sandbox.fork_server import ForkServer
 from evaluator_service.sandbox.processes import activity_of
+from evaluator_service.workers.runner_process import Runner, RunnerDied
 from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.workers_pb2 import JudgeJob, RunnerJob, TaskJob
 

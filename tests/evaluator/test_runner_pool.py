@@ -8,10 +8,10 @@ import signal
 
 import pytest
 
-from evaluator_service import runner_pool
 from evaluator_service.rejection import InfrastructureFault
-from evaluator_service.runner_pool import RunnerPool
 from evaluator_service.sandbox.fork_server import ForkServer, SandboxFault
+from evaluator_service.workers import runner_pool
+from evaluator_service.workers.runner_pool import RunnerPool
 from kernel_env.errors import SetupError
 from kernel_env.v1.verdict_pb2 import Timings
 from kernel_env.v1.workers_pb2 import RunnerJob, TaskJob

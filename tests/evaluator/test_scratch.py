@@ -5,9 +5,9 @@ import ctypes
 import pytest
 import torch
 
-from evaluator_service import tensors
-from evaluator_service.runner.memory import Memory
-from evaluator_service.runner.scratch import Scratch
+from evaluator_service.replay import tensors
+from evaluator_service.replay.memory import Memory
+from evaluator_service.replay.scratch import Scratch
 from tests.evaluator.plans import INPUT, allocate, kernels, launch, operator, plan, view
 
 

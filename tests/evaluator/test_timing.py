@@ -9,9 +9,9 @@ import types
 
 import pytest
 
-from evaluator_service.runner import tuning
-from evaluator_service.runner.trials import Draws, slowest_kind_ms
-from evaluator_service.runner.watchdog import Watchdog
+from evaluator_service.runner.gpu import tuning
+from evaluator_service.runner.gpu.watchdog import Watchdog
+from evaluator_service.runner.timing.sampling import Draws, slowest_kind_ms
 from kernel_env.v1.plan_pb2 import CompiledKernel
 from kernel_env.v1.workers_pb2 import JudgeJob
 from tests.evaluator.plans import choice, launch

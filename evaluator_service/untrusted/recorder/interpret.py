@@ -9,15 +9,14 @@ import triton
 from triton.runtime.errors import InterpreterError
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from evaluator_service import tensors
 from evaluator_service.rejection import Rejected
-from evaluator_service.runner import interpreter
-from evaluator_service.runner.candidate import Candidate
-from evaluator_service.runner.device import Device
-from evaluator_service.runner.memory import Memory
-from evaluator_service.runner.reference import Reference
-from evaluator_service.runner.replay import Routine, tuning_hooks
-from evaluator_service.runner.trials import Draws
+from evaluator_service.replay import interpreter, tensors
+from evaluator_service.replay.candidate import Candidate
+from evaluator_service.replay.device import Device
+from evaluator_service.replay.memory import Memory
+from evaluator_service.replay.reference import Reference
+from evaluator_service.replay.routine import Routine, tuning_hooks
+from evaluator_service.runner.timing.sampling import Draws
 from evaluator_service.untrusted.recorder.triton_hooks import PythonLaunch, Reinterpreted, launch_key
 from kernel_env.v1.plan_pb2 import Choice, Launch, View
 from kernel_env.v1.verdict_pb2 import STAGE_RUNTIME

@@ -9,9 +9,9 @@ import torch
 from torch.nn.modules import module as module_hooks
 from torch.utils._pytree import tree_leaves
 
-from evaluator_service import tensors
 from evaluator_service.plan import steps as flow
 from evaluator_service.rejection import Rejected
+from evaluator_service.replay import tensors
 from evaluator_service.untrusted.loading import load_module
 from evaluator_service.untrusted.recorder.host_tensors import HostTensors
 from evaluator_service.untrusted.recorder.pretend_cuda import CUDA, PretendCuda

@@ -10,13 +10,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from evaluator_service import tensors
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.operators import is_random
 from evaluator_service.plan.validate import MAX_STEPS
 from evaluator_service.rejection import Rejected
-from evaluator_service.runner.memory import Memory
-from evaluator_service.runner.replay import Routine, changed_arguments
+from evaluator_service.replay import tensors
+from evaluator_service.replay.memory import Memory
+from evaluator_service.replay.routine import Routine, changed_arguments
 from evaluator_service.untrusted.loading import SOURCE_NAME
 from evaluator_service.untrusted.recorder.shape_rules import result_of
 from kernel_env.v1.plan_pb2 import Buffer, Operator, Plan, PlanStep, View

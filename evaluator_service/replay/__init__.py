@@ -1,0 +1,1 @@
+"""Runs plans on real memory. A runner uses it, and so does the sandbox, for Triton's interpreter."""

@@ -1,0 +1,1 @@
+"""Measures device time, and keeps disturbances out of it."""

@@ -1,0 +1,150 @@
+"""Sends modules to sandboxed recorders, and believes only what it has validated."""
+
+import asyncio
+import re
+import time
+from dataclasses import dataclass
+
+from google.protobuf.message import DecodeError
+from grpc import StatusCode
+
+from evaluator_service.cache import DiskCache, content_key
+from evaluator_service.plan import steps as flow
+from evaluator_service.plan import traits
+from evaluator_service.plan.validate import MAX_PLAN_BYTES, validate_candidate, validate_task
+from evaluator_service.rejection import Rejected
+from evaluator_service.sandbox.fork_server import Ending, ForkServer
+from evaluator_service.verdict.feedback import with_printed_cause, without_folders
+from kernel_env.errors import StatusError
+from kernel_env.server.shared_work import SharedWork
+from kernel_env.v1.evaluator_pb2 import Gpu
+from kernel_env.v1.plan_pb2 import Buffer, Plan
+from kernel_env.v1.task_pb2 import KernelTask
+from kernel_env.v1.verdict_pb2 import (
+    STAGE_COMPILE,
+    STAGE_CORRECTNESS,
+    STAGE_FORMAT,
+    STAGE_RUNTIME,
+    STAGE_TIMEOUT,
+    Timings,
+)
+from kernel_env.v1.workers_pb2 import InterpretedRuns, JudgeJob, RecordJob, RecordReply
+
+# A task's author is not being scored, and the interpreter is slow through no fault of the kernel.
+PATIENT_FACTOR = 4
+MAX_RUNS_BYTES = 256 << 20
+# Triton raises only this, and MLIR prints the cause with its place.
+_INVALID_IR = "error encountered during parsing"
+_PRINTED_LINE = re.compile(r"<module>:(\d{1,9}):\d+: error")
+
+
+@dataclass(frozen=True)
+class RecordedTask:
+    task: KernelTask
+    # Names the source, the GPU model and the toolchain.
+    key: bytes
+    plan: Plan
+
+
+def broken_task(task: KernelTask, problem: str) -> StatusError:
+    message = f"the task {task.id[:200]} is broken: {without_folders(problem)}"
+    return StatusError(StatusCode.FAILED_PRECONDITION, message)
+
+
+def as_python_reads_it(source: str) -> str:
+    return source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+class Recorders:
+    def __init__(
+        self, server: ForkServer, workers: int, limit_s: float, gpu: Gpu, interpreting: bool, cache: DiskCache
+    ) -> None:
+        self._server = server
+        self._turns = asyncio.Semaphore(workers)
+        self._limit_s = limit_s
+        self._gpu = gpu
+        self._interpreting = interpreting
+        self._cache = cache
+        self._recording: SharedWork[bytes] = SharedWork()
+
+    async def task(self, task: KernelTask) -> RecordedTask:
+        source = as_python_reads_it(task.source)
+        key = content_key("task", source, self._gpu.name, str(self._interpreting))
+        try:
+            plan = self._cache.get("task", key) or await self._recording.result(
+                key, lambda: self._record_task(key, source)
+            )
+        except Rejected as error:
+            place = f" (line {error.line})" if error.line else ""
+            raise broken_task(task, error.message + place) from None
+        return RecordedTask(task, key, Plan.FromString(plan))
+
+    async def candidate(self, source: str, task: Plan, timings: Timings) -> Plan:
+        job = RecordJob(source=source, gpu=self._gpu, signature=_signature(task))
+        plan = (await self._ask(job, "plan", self._limit_s, timings)).plan
+        await asyncio.to_thread(validate_candidate, plan, task)
+        return plan
+
+    async def interpret(self, source: str, judging: JudgeJob) -> InterpretedRuns:
+        job = RecordJob(source=source, gpu=self._gpu, signature=_signature(judging.task), interpret=judging)
+        return (await self._ask(job, "runs", PATIENT_FACTOR * self._limit_s, Timings())).runs
+
+    async def _record_task(self, key: bytes, source: str) -> bytes:
+        job = RecordJob(source=source, gpu=self._gpu, interpreter_sizes=self._interpreting)
+        plan = (await self._ask(job, "plan", PATIENT_FACTOR * self._limit_s, Timings())).plan
+        await asyncio.to_thread(validate_task, plan)
+        plan.needed_bytes = await asyncio.to_thread(traits.needed_bytes, plan)
+        self._cache.put(key, serialized := plan.SerializeToString())
+        return serialized
+
+    async def _ask(self, job: RecordJob, expected: str, limit_s: float, timings: Timings) -> RecordReply:
+        interpreting = job.HasField("interpret")
+        queued = time.monotonic()
+        async with self._turns:
+            started = time.monotonic()
+            timings.queue_wait_s += started - queued
+            outcome = await self._server.run(
+                job.SerializeToString(),
+                cpu_s=limit_s,
+                wall_s=limit_s,
+                max_reply_bytes=MAX_RUNS_BYTES if interpreting else MAX_PLAN_BYTES,
+            )
+            timings.record_s += time.monotonic() - started
+        subject = "In Triton's interpreter, the module" if interpreting else "The module's Python"
+        if outcome.ending is not Ending.REPLIED:
+            stage = STAGE_TIMEOUT if outcome.ending is Ending.TIMED_OUT else STAGE_RUNTIME
+            raise Rejected(stage, f"{subject} did not finish: {outcome.detail}.")
+        try:
+            reply = RecordReply.FromString(outcome.reply)
+        except DecodeError:
+            reply = RecordReply()
+        result = reply.WhichOneof("result")
+        if result == expected:
+            return reply
+        if result == "unsupported" and interpreting:
+            raise beyond_interpreter(reply.unsupported[:500])
+        if result == "rejection":
+            # The stage decides partial credit, so a recorder can't name one that it has not reached.
+            reached = (STAGE_FORMAT, STAGE_COMPILE, STAGE_RUNTIME, *([STAGE_CORRECTNESS] * interpreting))
+            stage = reply.rejection.stage if reply.rejection.stage in reached else STAGE_FORMAT
+            message, line = reply.rejection.message[:2000], reply.rejection.line
+            if message.endswith(_INVALID_IR):
+                message = with_printed_cause(message, outcome.output)
+                line = int(place[1]) if (place := _PRINTED_LINE.search(outcome.output)) else line
+            raise Rejected(stage, message, line)
+        raise Rejected(STAGE_FORMAT, "The module tampered with the recorder.")
+
+
+def beyond_interpreter(what: str) -> StatusError:
+    return StatusError(
+        StatusCode.UNIMPLEMENTED, f"Triton's interpreter can't run this kernel; a GPU can: {what}"
+    )
+
+
+def _signature(task: Plan) -> Plan:
+    """All that a candidate's process learns of the task."""
+    needed = max(
+        (view.buffer for view in flow.tensors_in([*task.arguments, *task.init_arguments])), default=-1
+    )
+    buffers = [Buffer(size_bytes=buffer.size_bytes) for buffer in task.buffers[: needed + 1]]
+    return Plan(buffers=buffers, arguments=task.arguments, init_arguments=task.init_arguments)
