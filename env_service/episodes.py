@@ -20,6 +20,7 @@ from kernel_env.details import set_detail
 from kernel_env.env_calls import new_episode_id
 from kernel_env.errors import StatusError
 from kernel_env.v1.env_pb2 import (
+    DescribeEnvironmentResponse,
     EpisodeState,
     ListTasksRequest,
     ListTasksResponse,
@@ -53,6 +54,14 @@ class Episodes:
 
     def list_tasks(self, request: ListTasksRequest) -> ListTasksResponse:
         return self._indexes[self._environment(request.environment).name].page(request)
+
+    async def describe_environment(self, name: str) -> DescribeEnvironmentResponse:
+        environment = self._environment(name)
+        description = DescribeEnvironmentResponse(name=environment.name)
+        if environment.needs_evaluator and (evaluator := environment.setup.evaluator):
+            description.evaluator.CopyFrom(await evaluator.capabilities())
+            description.policy, description.baseline = self._options.policy, self._options.baseline
+        return description
 
     async def reset(self, request: ResetRequest) -> Observation:
         return await self._admit(self._reset, request, request.episode_id or new_episode_id())

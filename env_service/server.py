@@ -37,6 +37,11 @@ class EnvServicer(EnvServiceServicer):
     async def ListTasks(self, request: pb.ListTasksRequest, context: object) -> pb.ListTasksResponse:
         return self._episodes.list_tasks(request)
 
+    async def DescribeEnvironment(
+        self, request: pb.DescribeEnvironmentRequest, context: object
+    ) -> pb.DescribeEnvironmentResponse:
+        return await self._episodes.describe_environment(request.environment)
+
     async def Reset(self, request: pb.ResetRequest, context: object) -> pb.ResetResponse:
         return pb.ResetResponse(observation=await self._episodes.reset(request))
 

@@ -10,10 +10,17 @@ from grpc import StatusCode
 from prometheus_client import Counter, Gauge, Histogram
 
 from evaluator_service.fair_queue import FairQueue
+from kernel_env.backends import backend_phrase
 from kernel_env.errors import StatusError
 from kernel_env.evaluator import Evaluator
 from kernel_env.precheck.rules import check_size
-from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest, EvaluateRequest, GetCapabilitiesResponse
+from kernel_env.v1.evaluator_pb2 import (
+    BACKEND_UNSPECIFIED,
+    Backend,
+    DescribeTaskRequest,
+    EvaluateRequest,
+    GetCapabilitiesResponse,
+)
 from kernel_env.v1.task_pb2 import KernelTask, TaskDescription
 from kernel_env.v1.verdict_pb2 import Baseline, Policy, Stage, Verdict
 from kernel_env.verdicts import MAX_CODE_BYTES, stage_name
@@ -40,6 +47,7 @@ log = structlog.get_logger()
 class _Admission:
     def __init__(self, evaluator: Evaluator, max_queue: int) -> None:
         self._evaluator = evaluator
+        self._backend = BACKEND_UNSPECIFIED
         self._evaluations = FairQueue(1, max_queue)
         # A queue of their own, so that a reset, which needs a description, does not wait behind every step.
         self._descriptions = FairQueue(1, max_queue)
@@ -48,6 +56,7 @@ class _Admission:
 
     async def evaluate(self, request: EvaluateRequest) -> Verdict:
         try:
+            await self._check_backend(request.required_backend)
             verdict = _check(request) or await self._evaluate_in_turn(request)
         except StatusError as error:
             _FAILURES.labels(error.code.name).inc()
@@ -58,6 +67,7 @@ class _Admission:
         return verdict
 
     async def describe_task(self, request: DescribeTaskRequest) -> TaskDescription:
+        await self._check_backend(request.required_backend)
         _check_task(request.task)
         await self._descriptions.acquire(current_client.get())
         try:
@@ -79,6 +89,18 @@ class _Admission:
         while True:
             await asyncio.sleep(_RESIZE_EVERY_S)
             await self.resize()
+
+    async def _check_backend(self, required: Backend.ValueType) -> None:
+        if not required:
+            return
+        # An evaluator keeps its back end for life, so it is asked once.
+        self._backend = self._backend or (await self.capabilities()).backend
+        if required != self._backend:
+            raise StatusError(
+                StatusCode.UNAVAILABLE,
+                f"the call needs {backend_phrase(required)}, "
+                f"and this evaluator judges with {backend_phrase(self._backend)}",
+            )
 
     async def _evaluate_in_turn(self, request: EvaluateRequest) -> Verdict:
         arrived = time.monotonic()

@@ -10,6 +10,7 @@ import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -20,17 +21,22 @@ from evaluator_service.pool import EvaluatorPool
 from kernel_env.connection import Credentials
 from kernel_env.errors import SetupError
 from kernel_env.local import local_services
-from kernel_env.service_options import MOCK, ServiceOptions
+from kernel_env.service_options import EVALUATOR_FLAGS, INTERPRETER, MOCK, ServiceOptions
+from kernel_env.v1.evaluator_pb2 import BACKEND_GPU, BACKEND_INTERPRETER, BACKEND_MOCK
 from kernel_env.wire import TOKEN_VARIABLE
 
 _SURVEY_EVERY_S = 1.0
 _RETRY_START_AFTER_S = 10.0
+_BACKENDS = {None: BACKEND_GPU, INTERPRETER: BACKEND_INTERPRETER, MOCK: BACKEND_MOCK}
 
 log = structlog.get_logger()
 
 
 class NodeEvaluator:
-    """The actor. Its evaluator is a child process, clear of Ray's threads, and each ends with the other."""
+    """A Ray actor that runs one evaluator in a child process, away from Ray's threads.
+
+    If either of the two processes dies the other ends too, and Ray starts both again.
+    """
 
     def __init__(self, options: ServiceOptions, token: str) -> None:
         os.environ[TOKEN_VARIABLE] = token
@@ -49,6 +55,8 @@ class NodeEvaluator:
 
 @dataclass(frozen=True)
 class _Place:
+    """Where one evaluator should run: a GPU of a node, or a node without GPUs."""
+
     node_id: str
     index: int
     gpus: int
@@ -61,7 +69,8 @@ class _Cluster:
         self._resource = resource
         # The evaluators listen beyond loopback, and only this service should reach them.
         self._token = secrets.token_urlsafe(32)
-        self.pool = EvaluatorPool(credentials=Credentials(self._token))
+        # Name the back end, or a first node whose GPU does not work would leave the pool on the interpreter.
+        self.pool = EvaluatorPool(credentials=Credentials(self._token), backend=_BACKENDS[options.stand_in])
         self._keepers: dict[_Place, asyncio.Task[None]] = {}
         self._addresses: dict[_Place, str] = {}
 
@@ -71,7 +80,9 @@ class _Cluster:
             while True:
                 places = await self._survey()
                 if had_places and not places:
-                    log.warning("no_node_fits", hint="waiting for one; without GPUs, give --gpus none")
+                    log.warning(
+                        "no_node_fits", hint="waiting for one; without GPUs, give --evaluator interpreter"
+                    )
                 had_places = bool(places)
                 for place in places - self._keepers.keys():
                     self._keepers[place] = asyncio.create_task(self._keep(place))
@@ -100,12 +111,13 @@ class _Cluster:
     def _places(self, node_id: str, resources: Mapping[str, float]) -> Iterator[_Place]:
         if self._resource and not resources.get(self._resource):
             return
-        gpus = 0 if self._options.gpus else int(resources.get("GPU", 0))
+        without_gpus = self._options.gpus or self._options.stand_in == INTERPRETER
+        gpus = 0 if without_gpus else int(resources.get("GPU", 0))
         cores = int(resources.get("CPU", 0))
         # A node without GPUs is used only if that was asked for, since it can time nothing.
         if gpus:
             yield from (_Place(node_id, index, 1, max(1, cores // gpus)) for index in range(gpus))
-        elif cores and (self._options.gpus or self._options.evaluators):
+        elif cores and self._options.stand_in:
             yield _Place(node_id, 0, 0, cores)
 
     async def _keep(self, place: _Place) -> None:
@@ -142,8 +154,8 @@ async def open_cluster(
     address: str, options: ServiceOptions, resource: str | None = None
 ) -> AsyncIterator[EvaluatorPool]:
     """A pool that follows the cluster's nodes, or only those that have the custom `resource`."""
-    if options.evaluators not in ((), (MOCK,)):
-        raise SetupError("--ray finds its own evaluators, so --evaluator can only be mock")
+    if options.evaluators not in ((), (INTERPRETER,), (MOCK,)):
+        raise SetupError("--ray finds its own evaluators, so --evaluator can only be interpreter or mock")
     if options.gpus and options.gpus.lower() != "none":
         raise SetupError("Ray hands out the GPUs, so --gpus can only be none")
     on_sigterm = signal.getsignal(signal.SIGTERM)
@@ -178,12 +190,7 @@ def _connect(address: str) -> None:
 
 def _for_nodes(options: ServiceOptions) -> ServiceOptions:
     """The evaluator's part of the options, with paths that mean the same in any working folder."""
-    return ServiceOptions(
-        tasks=[path.absolute() if path.exists() else path for path in options.task_paths],
-        evaluator=options.evaluators,
-        mock_script=options.mock_script and options.mock_script.absolute(),
-        gpus=options.gpus,
-        workers=options.workers,
-        allow_weak_sandbox=options.allow_weak_sandbox,
-        cache_dir=options.cache_dir and options.cache_dir.absolute(),
-    )
+    values = {name: getattr(options, name) for name in EVALUATOR_FLAGS}
+    values |= {name: value.absolute() for name, value in values.items() if isinstance(value, Path)}
+    values["tasks"] = [path.absolute() if path.exists() else path for path in options.task_paths]
+    return ServiceOptions(**values)

@@ -1,14 +1,23 @@
 """An evaluator that runs nothing: it answers from a script, else `timed` at 1x."""
 
 import asyncio
-import json
-import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Sequence
+from dataclasses import fields
 from pathlib import Path
+from typing import Annotated
 
 from grpc import StatusCode
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    TypeAdapter,
+    ValidationError,
+)
+from pydantic.dataclasses import dataclass
 
 from kernel_env.errors import SetupError, StatusError
 from kernel_env.v1.evaluator_pb2 import (
@@ -25,58 +34,59 @@ GPU_ID = "mock"
 DEFAULT_CONCURRENCY = 1024
 _REFERENCE_MS = 1.0
 _STAGES = {stage_name(stage): stage for stage in Stage.values() if stage}
-_STATUSES = [code.name for code in StatusCode if code is not StatusCode.OK]
+_STATUSES = tuple(code.name for code in StatusCode if code is not StatusCode.OK)
 
 
-@dataclass(frozen=True)
+def _one_of(names: Collection[str]) -> AfterValidator:
+    """Takes a name in any letter case, and gives it as `names` spells it."""
+    spellings = {name.lower(): name for name in names}
+
+    def spelled(name: str) -> str:
+        if name.lower() not in spellings:
+            raise ValueError(f"{name!r} is not one of {', '.join(names)}")
+        return spellings[name.lower()]
+
+    return AfterValidator(spelled)
+
+
+@dataclass(frozen=True, config=ConfigDict(strict=True, extra="forbid", allow_inf_nan=False))
 class Rule:
     """The answer to code that contains a string. The first rule that matches applies."""
 
     contains: str = ""
-    stage: str = "timed"
-    speedup: float = 1.0
+    stage: Annotated[str, _one_of(_STAGES)] = "timed"
+    speedup: PositiveFloat = 1.0
     feedback: str = ""
-    delay_s: float = 0.0
+    delay_s: NonNegativeFloat = 0.0
     # The name of a gRPC status code to fail with, in place of a verdict.
-    status: str | None = None
+    status: Annotated[str, _one_of(_STATUSES)] | None = None
     # How often the rule applies before it is passed over. None is always.
-    times: int | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.contains, str) or not isinstance(self.feedback, str):
-            raise ValueError("contains and feedback must be strings")
-        if str(self.stage).lower() not in _STAGES:
-            raise ValueError(f"stage {self.stage!r} is not one of {', '.join(_STAGES)}")
-        if self.status is not None and str(self.status).upper() not in _STATUSES:
-            raise ValueError(f"status {self.status!r} is not one of {', '.join(_STATUSES)}")
-        if not all(
-            isinstance(number, int | float) for number in (self.speedup, self.delay_s, self.times or 0)
-        ):
-            raise ValueError("speedup, delay_s and times must be numbers, without quotes")
-        if not (0 < self.speedup < math.inf and 0 <= self.delay_s < math.inf and (self.times or 0) >= 0):
-            raise ValueError("speedup must be above 0, and delay_s and times at least 0")
-
-
-def _rule(given: object) -> Rule:
-    known = [field.name for field in fields(Rule)]
-    if not isinstance(given, dict) or not given.keys() <= set(known):
-        raise ValueError(f"a line must be an object whose keys are among {', '.join(known)}")
-    return Rule(**given)
+    times: NonNegativeInt | None = None
 
 
 def read_script(path: Path) -> list[Rule]:
     """Reads JSON Lines, each with some of `Rule`'s fields."""
-    rules = []
+    rules, reader = [], TypeAdapter(Rule)
     for number, line in enumerate(path.read_text(encoding="utf-8-sig").split("\n"), 1):
         if line.strip():
             try:
-                rules.append(_rule(json.loads(line)))
-            except (TypeError, ValueError, RecursionError) as error:
-                raise SetupError(f"{path}, line {number}: {error}") from error
+                rules.append(reader.validate_json(line))
+            except ValidationError as error:
+                raise SetupError(f"{path}, line {number}: {_first_problem(error)}") from error
     return rules
 
 
+def _first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "unexpected_keyword_argument":
+        message = f"unknown key; use {', '.join(field.name for field in fields(Rule))}"
+    return ": ".join([*map(str, problem["loc"]), message])
+
+
 class MockEvaluator:
+    """An `Evaluator` that answers by the rules of its script, and finds every task runnable and fit."""
+
     def __init__(self, script: Sequence[Rule] = (), concurrency: int = DEFAULT_CONCURRENCY) -> None:
         self._script = (*script, Rule())
         self._uses: Counter[int] = Counter()
@@ -87,10 +97,8 @@ class MockEvaluator:
         if rule.delay_s:
             await asyncio.sleep(rule.delay_s)
         if rule.status:
-            raise StatusError(
-                StatusCode[rule.status.upper()], rule.feedback or "the mock evaluator's script says so"
-            )
-        stage = _STAGES[rule.stage.lower()]
+            raise StatusError(StatusCode[rule.status], rule.feedback or "the mock evaluator's script says so")
+        stage = _STAGES[rule.stage]
         if request.compile_only:
             stage = min(stage, STAGE_COMPILED)
         verdict = make_verdict(stage, rule.feedback or "Answered by the mock evaluator; nothing was run.")

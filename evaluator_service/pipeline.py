@@ -127,7 +127,8 @@ class Pipeline:
             outputs=_specs((f"output {index}", view) for index, view in enumerate(plan.steady.outputs)),
         )
         if description.runnable and not request.skip_audit:
-            description.audit.CopyFrom(await _retrying(lambda: self._baselines.audit(task)))
+            audit = await _retrying(lambda: self._baselines.audit(task, request.skip_native_timing))
+            description.audit.CopyFrom(audit)
         return description
 
     async def evaluate(self, request: EvaluateRequest) -> pb.Verdict:

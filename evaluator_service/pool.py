@@ -3,16 +3,22 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Self, TypeVar
+from copy import copy
+from typing import Self
 
 import structlog
 from grpc import StatusCode
 
+from kernel_env.backends import backend_phrase
 from kernel_env.connection import Credentials
 from kernel_env.errors import StatusError
 from kernel_env.evaluator_client import AsyncEvaluatorClient
 from kernel_env.v1.evaluator_pb2 import (
+    BACKEND_GPU,
+    BACKEND_INTERPRETER,
     BACKEND_MOCK,
+    BACKEND_UNSPECIFIED,
+    Backend,
     DescribeTaskRequest,
     EvaluateRequest,
     GetCapabilitiesResponse,
@@ -24,8 +30,10 @@ from kernel_env.v1.verdict_pb2 import Verdict
 MAX_ATTEMPTS = 3
 _PROBE_EVERY_S = 0.5
 _PROBE_TIMEOUT_S = 10.0
-# One that fails at once always looks idle, and would draw all the work.
+# After a failure, a member is the last choice for this long. One that fails every call at once would
+# otherwise look idle, and draw all the work.
 _SHUN_S = 0.5
+_BEST_FIRST = (BACKEND_GPU, BACKEND_INTERPRETER, BACKEND_MOCK)
 # The last three are how a call ends on a server that is stopping or has lost its connection.
 _NOT_THE_REQUESTS_FAULT = {
     StatusCode.UNAVAILABLE,
@@ -35,13 +43,13 @@ _NOT_THE_REQUESTS_FAULT = {
     StatusCode.UNKNOWN,
 }
 
-Answer = TypeVar("Answer")
 log = structlog.get_logger()
 
 
 class _Member:
     def __init__(self, client: AsyncEvaluatorClient) -> None:
         self.client = client
+        # Its latest answer. Empty until it has answered.
         self.capabilities = GetCapabilitiesResponse()
         # Why it can't take work; empty while it can.
         self.trouble = "starting"
@@ -51,6 +59,7 @@ class _Member:
         self.shunned_until = 0.0
 
     def rank(self, now: float) -> tuple[bool, float, float]:
+        """The member with the lowest rank gets the next call."""
         return (
             self.shunned_until > now,
             (self.in_flight + 1) / self.capabilities.concurrency,
@@ -59,15 +68,24 @@ class _Member:
 
 
 class EvaluatorPool:
-    """An `Evaluator`, for use in `async with`. One member makes each verdict, reference time included."""
+    """An `Evaluator`, for use in `async with`. One member makes each verdict, reference time included.
 
-    def __init__(self, addresses: Iterable[str] = (), credentials: Credentials | None = None) -> None:
+    A pool judges with one back end for its whole life, so that a reward never depends on where or when a
+    kernel was sent. Unless `backend` names it, that is GPUs as soon as one member has them. It is the
+    interpreter or the mock only once every member has answered, and none has anything better.
+    """
+
+    def __init__(
+        self,
+        addresses: Iterable[str] = (),
+        credentials: Credentials | None = None,
+        backend: Backend.ValueType = BACKEND_UNSPECIFIED,
+    ) -> None:
         self._first_addresses = tuple(addresses)
         self._credentials = credentials
         self._members: dict[str, _Member] = {}
         self._watchers: dict[str, asyncio.Task[None]] = {}
-        # Only the truest kind ever seen gets work, or a kernel's reward would depend on where it landed.
-        self._backend = BACKEND_MOCK
+        self._backend = backend
 
     async def __aenter__(self) -> Self:
         await self.set_addresses(self._first_addresses)
@@ -90,10 +108,10 @@ class EvaluatorPool:
             await self._members.pop(address).client.close()
 
     async def evaluate(self, request: EvaluateRequest) -> Verdict:
-        return await self._send(lambda client: client.evaluate(request))
+        return await self._send(lambda client: client.evaluate(self._for_own_backend(request)))
 
     async def describe_task(self, request: DescribeTaskRequest) -> TaskDescription:
-        return await self._send(lambda client: client.describe_task(request))
+        return await self._send(lambda client: client.describe_task(self._for_own_backend(request)))
 
     async def capabilities(self) -> GetCapabilitiesResponse:
         """All the GPUs and slots, and the sandbox layers that every member has."""
@@ -111,7 +129,13 @@ class EvaluatorPool:
             concurrency=sum(one.concurrency for one in each),
         )
 
-    async def _send(self, call: Callable[[AsyncEvaluatorClient], Awaitable[Answer]]) -> Answer:
+    def _for_own_backend[R: (EvaluateRequest, DescribeTaskRequest)](self, request: R) -> R:
+        """A member may have restarted with another back end since its last probe. It then refuses this."""
+        marked = copy(request)
+        marked.required_backend = self._backend
+        return marked
+
+    async def _send[Answer](self, call: Callable[[AsyncEvaluatorClient], Awaitable[Answer]]) -> Answer:
         tried: list[_Member] = []
         failure = None
         while len(tried) < MAX_ATTEMPTS and (member := self._least_busy(tried)):
@@ -137,9 +161,21 @@ class EvaluatorPool:
         return [member for member in self._members.values() if not self._trouble(member)]
 
     def _trouble(self, member: _Member) -> str:
-        if member.trouble or member.capabilities.backend == self._backend:
+        """Why the member gets no work; empty if it does."""
+        backend = member.capabilities.backend
+        if member.trouble or (backend and backend == self._backend):
             return member.trouble
-        return "it judges with less than another does: the mock, or the interpreter beside a GPU"
+        own, pools = f"it judges with {backend_phrase(backend)}", backend_phrase(self._backend)
+        if not self._backend:
+            return f"{own}, and an evaluator that has not answered yet may have a GPU"
+        if backend == BACKEND_GPU:
+            return f"{own}, but this pool began with {pools}; restart this service to use it"
+        return f"{own}, and this pool judges only with {pools}"
+
+    def _choose_backend(self) -> None:
+        found = {member.capabilities.backend for member in self._members.values()}
+        if not self._backend and (BACKEND_GPU in found or BACKEND_UNSPECIFIED not in found):
+            self._backend = next((each for each in _BEST_FIRST if each in found), BACKEND_UNSPECIFIED)
 
     def _least_busy(self, tried: list[_Member]) -> _Member | None:
         now = time.monotonic()
@@ -154,7 +190,9 @@ class EvaluatorPool:
         while True:
             member.trouble = await self._probe(member)
             member.probed.set()
-            if (trouble := self._trouble(member)) != logged:
+            # Until each member has had its first probe, it is too soon to say that this one is left out.
+            is_known = self._backend or all(other.probed.is_set() for other in self._members.values())
+            if is_known and (trouble := self._trouble(member)) != logged:
                 logged = trouble
                 if trouble:
                     log.warning("evaluator_left_out", address=member.client.address, why=trouble)
@@ -170,13 +208,15 @@ class EvaluatorPool:
             return f"no answer in {_PROBE_TIMEOUT_S:g} s"
         except StatusError as error:
             return error.message or error.code.name
-        self._backend = min(self._backend, found.backend or self._backend)
+        self._choose_backend()
         if not found.concurrency or (found.gpus and all(gpu.out_of_service for gpu in found.gpus)):
             return "none of its GPUs is in service"
         return ""
 
     def _none_available(self) -> StatusError:
-        why = [f"{address} ({self._trouble(member)})" for address, member in self._members.items()]
+        # Those that are down come first, since the others may only be waiting for them.
+        members = sorted(self._members.values(), key=lambda member: not member.trouble)
+        why = [f"{member.client.address} ({self._trouble(member)})" for member in members]
         return StatusError(
             StatusCode.UNAVAILABLE, f"no evaluator is available: {', '.join(why[:3]) or 'none has joined'}"
         )

@@ -22,6 +22,8 @@ from kernel_env.env_calls import Backoff, Player, RetryPolicy, SplitName, checke
 from kernel_env.env_session import AsyncSession, Session
 from kernel_env.task_choice import Difficulties, join_difficulties
 from kernel_env.v1.env_pb2 import (
+    DescribeEnvironmentRequest,
+    DescribeEnvironmentResponse,
     EpisodeState,
     GetStateRequest,
     ListTasksRequest,
@@ -69,13 +71,19 @@ class EnvClient(_Client, Player[Observation]):
     def list_tasks(
         self, environment: str = "", *, split: SplitName = None, difficulty: Difficulties = ""
     ) -> list[TaskSummary]:
+        """The environment's tasks, from every page."""
         request, tasks = _first_page(environment, split, difficulty), []
         while (page := self._call(self._stub.ListTasks, request)).next_page_token:
             tasks += page.tasks
             request.page_token = page.next_page_token
         return [*tasks, *page.tasks]
 
+    def describe_environment(self, environment: str = "") -> DescribeEnvironmentResponse:
+        """What judges its turns. `backends.judged_by` words the answer's `evaluator` for a person."""
+        return self._call(self._stub.DescribeEnvironment, DescribeEnvironmentRequest(environment=environment))
+
     def get_state(self, episode_id: str) -> EpisodeState:
+        """An episode so far, also after it has ended."""
         return self._call(self._stub.GetState, GetStateRequest(episode_id=episode_id)).state
 
     def session(self) -> Session:
@@ -119,6 +127,10 @@ class AsyncEnvClient(_Client, Player[Coroutine[Any, Any, Observation]]):
             tasks += page.tasks
             request.page_token = page.next_page_token
         return [*tasks, *page.tasks]
+
+    async def describe_environment(self, environment: str = "") -> DescribeEnvironmentResponse:
+        request = DescribeEnvironmentRequest(environment=environment)
+        return await self._call(self._stub.DescribeEnvironment, request)
 
     async def get_state(self, episode_id: str) -> EpisodeState:
         return (await self._call(self._stub.GetState, GetStateRequest(episode_id=episode_id))).state

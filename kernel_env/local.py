@@ -6,20 +6,23 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kernel_env.backends import backend_name, judged_by
+from kernel_env.env_client import EnvClient
 from kernel_env.errors import SetupError
 from kernel_env.service_options import ServiceOptions
 
-__all__ = ["LocalServices", "ServiceOptions", "local_services"]
+__all__ = ["LocalServices", "ServiceOptions", "env_address", "evaluator_address", "local_services"]
 
 _STOP_TIMEOUT_S = 60
 
 
 @dataclass(frozen=True)
 class LocalServices:
-    # Each address is empty where that service is not served.
+    """The addresses of running services, and their process. One that is not served has an empty address."""
+
     env: str
     evaluator: str
     metrics: str
@@ -44,6 +47,48 @@ def local_services(options: ServiceOptions | None = None, *flags: str) -> Iterat
         yield LocalServices(process=process, **report)
     finally:
         _stop(process)
+
+
+@contextmanager
+def env_address(address: str | None, options: ServiceOptions) -> Iterator[str]:
+    """Yields `address`, or else that of an env service that is started with `options`.
+
+    A running service can't take options, so they are refused and not ignored. They may only name the
+    environment, and the interpreter or the mock if that is what judges there.
+    """
+    if address:
+        _check_running_service(address, options)
+        yield address
+    else:
+        with local_services(options) as services:
+            yield services.env
+
+
+@contextmanager
+def evaluator_address(options: ServiceOptions) -> Iterator[str]:
+    """Yields the one address in the options, or else that of an evaluator that is started with them."""
+    if len(options.evaluators) == len(options.evaluator_addresses) == 1:
+        yield options.evaluator_addresses[0]
+    else:
+        with local_services(options, "--no-env") as services:
+            yield services.evaluator
+
+
+def _check_running_service(address: str, options: ServiceOptions) -> None:
+    naming = {f"--evaluator={options.stand_in}", "--gpus=none"} if options.stand_in else set()
+    given = replace(options, environment=(), evaluator=options.evaluators).flags()
+    if flags := sorted({flag.partition("=")[0] for flag in given if flag.lower() not in naming}):
+        raise SetupError(
+            f"{', '.join(flags)} can't change the running service at {address}: give that to kernel-env serve"
+        )
+    if options.stand_in:
+        with EnvClient(address) as client:
+            found = client.describe_environment(next(iter(options.environments), ""))
+        if found.HasField("evaluator") and backend_name(found.evaluator.backend) != options.stand_in:
+            raise SetupError(
+                f"--evaluator {options.stand_in} can't change the running service at {address}, "
+                f"which judges with {judged_by(found.evaluator)}"
+            )
 
 
 def _start(flags: Sequence[str]) -> tuple[subprocess.Popen[bytes], int]:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from kernel_env.service_options import MOCK, ServiceOptions
+from kernel_env.service_options import ENV_FLAGS, ServiceOptions
 from kernel_env_cli.failures import EXIT_ERROR, EXIT_INTERRUPTED
-from kernel_env_cli.services import ENV_FLAGS, EnvAddress, env_address, with_service_flags
+from kernel_env_cli.services import EnvAddress, with_service_flags
 from kernel_env_cli.task_flags import DifficultyNames, Levels, Match, SplitName, TaskIds, chosen_difficulty
 
 if TYPE_CHECKING:
@@ -81,6 +81,7 @@ def baseline(
         raise typer.BadParameter("no environment variable has that name", param_hint="--api-key-env")
 
     from env_service.options import MAX_TURNS
+    from kernel_env.local import env_address
     from kernel_env_cli.summary_output import print_runs
     from trainer.run.episodes import environment_key
     from trainer.scoring.run import open_run
@@ -154,10 +155,9 @@ def _json_object(text: str | None) -> dict[str, object]:
 
 def _scoring(services: ServiceOptions) -> dict[str, object]:
     """The service flags that change a reward."""
-    no_gpu = (services.gpus or "").lower() == "none"
     return {
         "tasks": sorted(str(path.resolve()) for path in services.task_paths),
-        "evaluator": MOCK if MOCK in services.evaluators else "interpreter" if no_gpu else "real",
+        "evaluator": services.stand_in or "real",
         "policy": (services.policy or "strict").lower(),
         "baseline": (services.baseline or "eager").lower(),
         "rubric": services.rubric,

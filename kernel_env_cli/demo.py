@@ -4,7 +4,7 @@ import difflib
 from dataclasses import replace
 
 from kernel_env.service_options import ServiceOptions
-from kernel_env_cli.services import EnvAddress, env_address, with_service_flags
+from kernel_env_cli.services import EnvAddress, with_service_flags
 
 TASK_ID = "starter/softmax"
 # Two mistakes that models make, each as the right text and the wrong one.
@@ -23,6 +23,7 @@ def demo(services: ServiceOptions, env: EnvAddress = None) -> None:
 
     from env_service.kernel_tasks.catalog import load_catalog, starter_solution
     from kernel_env.env_client import EnvClient
+    from kernel_env.local import env_address
     from kernel_env.v1.kernel_pb2 import KernelAction
 
     console = Console(markup=False, highlight=False, emoji=False)

@@ -1,18 +1,17 @@
 """Builds, in this process, the evaluator that the flags ask for."""
 
-import os
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 
 from evaluator_service.admission import admitted
-from evaluator_service.mock import DEFAULT_CONCURRENCY, MockEvaluator, read_script
 from evaluator_service.options import EvaluatorOptions, default_cache_dir
 from evaluator_service.pool import EvaluatorPool
 from kernel_env.errors import SetupError
 from kernel_env.evaluator import Evaluator
-from kernel_env.service_options import MOCK, NO_EVALUATOR, ServiceOptions
+from kernel_env.flags import filled_from
+from kernel_env.service_options import INTERPRETER, MOCK, NO_EVALUATOR, ServiceOptions
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.v1.verdict_pb2 import BASELINE_EAGER, POLICY_STRICT, Baseline, Policy
 from kernel_env.wire import MAX_QUEUE
@@ -30,10 +29,12 @@ async def open_evaluator(
 
 
 def policy_of(options: ServiceOptions) -> Policy.ValueType:
+    """The policy that --policy names, or the default."""
     return Policy.ValueType(_by_name(Policy.items(), "policy", options.policy) or POLICY_STRICT)
 
 
 def baseline_of(options: ServiceOptions) -> Baseline.ValueType:
+    """The baseline that --baseline names, or the default."""
     return Baseline.ValueType(_by_name(Baseline.items(), "baseline", options.baseline) or BASELINE_EAGER)
 
 
@@ -48,14 +49,19 @@ def _choose(
     options: ServiceOptions, is_operators_task: Callable[[KernelTask], bool]
 ) -> AbstractAsyncContextManager[Evaluator]:
     named = options.evaluators
+    if NO_EVALUATOR in named or (len(named) > 1 and named != options.evaluator_addresses):
+        raise SetupError(
+            f"--evaluator must be interpreter, mock or addresses here, not {' and '.join(named)}"
+        )
     if named == (MOCK,):
+        # Imported here, so that other evaluators do not wait for pydantic.
+        from evaluator_service.mock import DEFAULT_CONCURRENCY, MockEvaluator, read_script
+
         script = read_script(options.mock_script) if options.mock_script else ()
         return nullcontext(MockEvaluator(script, options.workers or DEFAULT_CONCURRENCY))
     if options.mock_script:
         raise SetupError("--mock-script needs --evaluator mock")
-    if MOCK in named or NO_EVALUATOR in named:
-        raise SetupError(f"--evaluator must be mock or addresses here, not {' and '.join(named)}")
-    if named:
+    if options.evaluator_addresses:
         return EvaluatorPool(named)
     return _real(options, is_operators_task)
 
@@ -64,6 +70,10 @@ def _real(
     options: ServiceOptions, is_operators_task: Callable[[KernelTask], bool]
 ) -> AbstractAsyncContextManager[Evaluator]:
     gpus = _gpu_indices(options.gpus)
+    if options.stand_in == INTERPRETER:
+        if options.gpus is not None and gpus != ():
+            raise SetupError(f"--evaluator interpreter uses no GPU, so it can't take --gpus {options.gpus}")
+        gpus = ()
     # Only the evaluator's child processes import these, and their errors would be far less clear.
     if missing := [name for name in _EVALUATOR_MODULES if find_spec(name) is None]:
         raise SetupError(
@@ -71,11 +81,11 @@ def _real(
             "of kernel-env; or give --evaluator mock, or a running evaluator's address"
         )
     return import_module("evaluator_service.pipeline").open_evaluator(
-        EvaluatorOptions(
+        filled_from(
+            EvaluatorOptions,
+            options,
             gpus=gpus,
-            workers=options.workers or os.cpu_count() or 1,
             cache_dir=(options.cache_dir or default_cache_dir()).expanduser().absolute(),
-            allow_weak_sandbox=options.allow_weak_sandbox,
             is_operators_task=is_operators_task,
         )
     )

@@ -17,16 +17,25 @@ _EXTRAS = {
     "train": ("torch", "numpy", "accelerate", "datasets", "peft", "transformers", "trl", "yaml"),
     "baseline": ("openai",),
     "ray": ("ray",),
-    "openenv": ("openenv", "fastapi", "pydantic", "uvicorn"),
+    "openenv": ("openenv", "fastapi", "uvicorn"),
 }
+# The newest Python that each of these has a build for. On a later one, its extra installs nothing.
+_NEWEST_PYTHON = {"ray": (3, 14), "vllm": (3, 14)}
 
 
 def describe(error: BaseException) -> str:
+    """The error as one line, with the remedy if a package is missing."""
     from kernel_env.errors import SetupError, StatusError
 
     error = _first(error)
     if isinstance(error, ModuleNotFoundError):
         module = (error.name or "").partition(".")[0]
+        if module in _NEWEST_PYTHON and sys.version_info[:2] > _NEWEST_PYTHON[module]:
+            running, newest = (f"{one[0]}.{one[1]}" for one in (sys.version_info, _NEWEST_PYTHON[module]))
+            return (
+                f"{module} has no build for Python {running}: with Python {newest}, "
+                f"pip install '.[{module}]' in a checkout of kernel-env"
+            )
         if extras := [f"'.[{extra}]'" for extra, modules in _EXTRAS.items() if module in modules]:
             return (
                 f"{module} is not installed: in a checkout of kernel-env, pip install {' or '.join(extras)}"
@@ -44,6 +53,8 @@ def _first(error: BaseException) -> BaseException:
 
 
 class OneLineErrors(TyperGroup):
+    """Runs a command, and prints whatever it raises as one line."""
+
     def main(self, *args: Any, **kwargs: Any) -> Any:
         try:
             return super().main(*args, **kwargs)

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from kernel_env.service_options import ServiceOptions
-from kernel_env_cli.services import ENV_FLAGS, EnvAddress, with_service_flags
+from kernel_env.service_options import ENV_FLAGS, ServiceOptions
+from kernel_env_cli.services import EnvAddress, with_service_flags
 from kernel_env_cli.task_flags import DifficultyNames, Levels, TaskIds, chosen_difficulty
 
 

@@ -135,11 +135,13 @@ class Baselines:
         self._cache.put(key, reply.SerializeToString())
         return reply.device_ms
 
-    async def audit(self, task: RecordedTask) -> TaskAudit:
-        natively = self._pool.on_gpu and self._trusts(task.task)
-        key = content_key("audit", task.key, str(natively))
-        if (cached := self._cache.get("audit", key)) is not None:
-            return TaskAudit.FromString(cached)
+    async def audit(self, task: RecordedTask, skip_native_timing: bool = False) -> TaskAudit:
+        """A cached audit with native timing is the fuller one, so it is given even to those who skip that."""
+        may_time = self._pool.on_gpu and self._trusts(task.task)
+        for natively in dict.fromkeys([may_time, may_time and not skip_native_timing]):
+            key = content_key("audit", task.key, str(natively))
+            if (cached := self._cache.get("audit", key)) is not None:
+                return TaskAudit.FromString(cached)
 
         async def run() -> TaskAudit:
             async with self._pool.turn(Timings()) as runner:

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from kernel_env import wire
 from kernel_env.errors import SetupError
 from kernel_env.server.guard import Guard
+from kernel_env.server.reflection import add_reflection
 
 # Calls that have arrived and are not yet picked up. gRPC cancels those past 1,000 by default.
 _MAX_PENDING_CALLS = 65_536
@@ -34,6 +34,8 @@ _SERVER_ARGUMENTS = (
 
 @dataclass(frozen=True)
 class ServerOptions:
+    """Where one server listens, and how it is protected. Raises `SetupError` for an unsafe mix."""
+
     host: str = wire.LOOPBACK
     # 0 takes a free one.
     port: int = 0
@@ -54,6 +56,7 @@ class ServerOptions:
         self.tls_context()
 
     def tls_context(self) -> ssl.SSLContext | None:
+        """The certificate and key, loaded; None without TLS."""
         if self.tls_cert is None:
             return None
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -77,7 +80,7 @@ async def serving(
     add_servicer(server)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    reflection.enable_server_reflection([service_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    add_reflection(server, [service_name, health.SERVICE_NAME])
     address = _listen(server, options)
     await checks.set(service_name, health_pb2.HealthCheckResponse.SERVING)
     await server.start()
@@ -93,7 +96,7 @@ async def serving(
 
 
 def check_port(host: str, port: int) -> None:
-    """Says why a port can't be had, which gRPC does not, and before anything slow has started."""
+    """Raises `SetupError`, with the reason that gRPC would leave out, if the port can't be listened on."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
         with socket.socket(family) as probe:

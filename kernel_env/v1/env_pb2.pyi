@@ -10,8 +10,10 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from kernel_env.v1 import countdown_pb2 as _countdown_pb2
+from kernel_env.v1 import evaluator_pb2 as _evaluator_pb2
 from kernel_env.v1 import kernel_pb2 as _kernel_pb2
 from kernel_env.v1 import sql_pb2 as _sql_pb2
+from kernel_env.v1 import verdict_pb2 as _verdict_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -132,6 +134,62 @@ class ListTasksResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListTasksResponse: _TypeAlias = ListTasksResponse  # noqa: Y015
+
+@_typing.final
+class DescribeEnvironmentRequest(_message.Message):
+    """The environment to describe."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    environment: _builtins.str
+    """If empty, the first that the service offers: "kernel" by default."""
+    def __init__(
+        self,
+        *,
+        environment: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["environment", b"environment"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeEnvironmentRequest: _TypeAlias = DescribeEnvironmentRequest  # noqa: Y015
+
+@_typing.final
+class DescribeEnvironmentResponse(_message.Message):
+    """What judges an environment's turns. Only `name` is set for one that needs no evaluator."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    EVALUATOR_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    BASELINE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    policy: _verdict_pb2.Policy.ValueType
+    """What new episodes are judged under."""
+    baseline: _verdict_pb2.Baseline.ValueType
+    @_builtins.property
+    def evaluator(self) -> _evaluator_pb2.GetCapabilitiesResponse:
+        """The back end, the cards, and the versions of Triton and torch."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        evaluator: _evaluator_pb2.GetCapabilitiesResponse | None = ...,
+        policy: _verdict_pb2.Policy.ValueType = ...,
+        baseline: _verdict_pb2.Baseline.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["evaluator", b"evaluator"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "evaluator", b"evaluator", "name", b"name", "policy", b"policy"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeEnvironmentResponse: _TypeAlias = DescribeEnvironmentResponse  # noqa: Y015
 
 @_typing.final
 class ResetRequest(_message.Message):

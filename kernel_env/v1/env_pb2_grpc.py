@@ -40,6 +40,11 @@ class EnvServiceStub:
                 request_serializer=kernel__env_dot_v1_dot_env__pb2.ListTasksRequest.SerializeToString,
                 response_deserializer=kernel__env_dot_v1_dot_env__pb2.ListTasksResponse.FromString,
                 _registered_method=True)
+        self.DescribeEnvironment = channel.unary_unary(
+                '/kernel_env.v1.EnvService/DescribeEnvironment',
+                request_serializer=kernel__env_dot_v1_dot_env__pb2.DescribeEnvironmentRequest.SerializeToString,
+                response_deserializer=kernel__env_dot_v1_dot_env__pb2.DescribeEnvironmentResponse.FromString,
+                _registered_method=True)
         self.Reset = channel.unary_unary(
                 '/kernel_env.v1.EnvService/Reset',
                 request_serializer=kernel__env_dot_v1_dot_env__pb2.ResetRequest.SerializeToString,
@@ -70,6 +75,16 @@ class EnvServiceServicer:
         """Lists an environment's tasks, a page at a time.
 
         INVALID_ARGUMENT: an unknown environment, or a bad page token.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DescribeEnvironment(self, request, context):
+        """Says what judges an environment's turns, and under which rules.
+
+        INVALID_ARGUMENT: an unknown environment.
+        UNAVAILABLE: the evaluator can't be reached; try again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -127,6 +142,11 @@ def add_EnvServiceServicer_to_server(servicer, server):
                     request_deserializer=kernel__env_dot_v1_dot_env__pb2.ListTasksRequest.FromString,
                     response_serializer=kernel__env_dot_v1_dot_env__pb2.ListTasksResponse.SerializeToString,
             ),
+            'DescribeEnvironment': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeEnvironment,
+                    request_deserializer=kernel__env_dot_v1_dot_env__pb2.DescribeEnvironmentRequest.FromString,
+                    response_serializer=kernel__env_dot_v1_dot_env__pb2.DescribeEnvironmentResponse.SerializeToString,
+            ),
             'Reset': grpc.unary_unary_rpc_method_handler(
                     servicer.Reset,
                     request_deserializer=kernel__env_dot_v1_dot_env__pb2.ResetRequest.FromString,
@@ -176,6 +196,33 @@ class EnvService:
             '/kernel_env.v1.EnvService/ListTasks',
             kernel__env_dot_v1_dot_env__pb2.ListTasksRequest.SerializeToString,
             kernel__env_dot_v1_dot_env__pb2.ListTasksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeEnvironment(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/kernel_env.v1.EnvService/DescribeEnvironment',
+            kernel__env_dot_v1_dot_env__pb2.DescribeEnvironmentRequest.SerializeToString,
+            kernel__env_dot_v1_dot_env__pb2.DescribeEnvironmentResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -38,6 +38,12 @@ class EnvServiceStub:
 
     INVALID_ARGUMENT: an unknown environment, or a bad page token.
     """
+    DescribeEnvironment: _grpc.UnaryUnaryMultiCallable[_env_pb2.DescribeEnvironmentRequest, _env_pb2.DescribeEnvironmentResponse]
+    """Says what judges an environment's turns, and under which rules.
+
+    INVALID_ARGUMENT: an unknown environment.
+    UNAVAILABLE: the evaluator can't be reached; try again.
+    """
     Reset: _grpc.UnaryUnaryMultiCallable[_env_pb2.ResetRequest, _env_pb2.ResetResponse]
     """Starts an episode.
 
@@ -76,6 +82,12 @@ class EnvServiceAsyncStub(EnvServiceStub):
     """Lists an environment's tasks, a page at a time.
 
     INVALID_ARGUMENT: an unknown environment, or a bad page token.
+    """
+    DescribeEnvironment: _aio.UnaryUnaryMultiCallable[_env_pb2.DescribeEnvironmentRequest, _env_pb2.DescribeEnvironmentResponse]  # type: ignore[assignment]
+    """Says what judges an environment's turns, and under which rules.
+
+    INVALID_ARGUMENT: an unknown environment.
+    UNAVAILABLE: the evaluator can't be reached; try again.
     """
     Reset: _aio.UnaryUnaryMultiCallable[_env_pb2.ResetRequest, _env_pb2.ResetResponse]  # type: ignore[assignment]
     """Starts an episode.
@@ -118,6 +130,18 @@ class EnvServiceServicer(metaclass=_abc_1.ABCMeta):
         """Lists an environment's tasks, a page at a time.
 
         INVALID_ARGUMENT: an unknown environment, or a bad page token.
+        """
+
+    @_abc_1.abstractmethod
+    def DescribeEnvironment(
+        self,
+        request: _env_pb2.DescribeEnvironmentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_env_pb2.DescribeEnvironmentResponse, _abc.Awaitable[_env_pb2.DescribeEnvironmentResponse]]:
+        """Says what judges an environment's turns, and under which rules.
+
+        INVALID_ARGUMENT: an unknown environment.
+        UNAVAILABLE: the evaluator can't be reached; try again.
         """
 
     @_abc_1.abstractmethod

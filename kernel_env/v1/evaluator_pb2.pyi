@@ -57,6 +57,7 @@ class EvaluateRequest(_message.Message):
     COMPILE_ONLY_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     BASELINE_FIELD_NUMBER: _builtins.int
+    REQUIRED_BACKEND_FIELD_NUMBER: _builtins.int
     code: _builtins.str
     """A Python module that defines `ModelNew`; at most 256 KiB."""
     policy: _verdict_pb2.Policy.ValueType
@@ -65,6 +66,8 @@ class EvaluateRequest(_message.Message):
     seed: _builtins.int
     """Fixes the weights and trials. Leave it unset for fresh ones."""
     baseline: _verdict_pb2.Baseline.ValueType
+    required_backend: Global___Backend.ValueType
+    """If set, an evaluator with another back end refuses the call as UNAVAILABLE."""
     @_builtins.property
     def task(self) -> _task_pb2.KernelTask: ...
     def __init__(
@@ -76,10 +79,11 @@ class EvaluateRequest(_message.Message):
         compile_only: _builtins.bool = ...,
         seed: _builtins.int | None = ...,
         baseline: _verdict_pb2.Baseline.ValueType = ...,
+        required_backend: Global___Backend.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "seed", b"seed", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "baseline", b"baseline", "code", b"code", "compile_only", b"compile_only", "policy", b"policy", "seed", b"seed", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "baseline", b"baseline", "code", b"code", "compile_only", b"compile_only", "policy", b"policy", "required_backend", b"required_backend", "seed", b"seed", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -117,8 +121,16 @@ class DescribeTaskRequest(_message.Message):
 
     TASK_FIELD_NUMBER: _builtins.int
     SKIP_AUDIT_FIELD_NUMBER: _builtins.int
+    SKIP_NATIVE_TIMING_FIELD_NUMBER: _builtins.int
+    REQUIRED_BACKEND_FIELD_NUMBER: _builtins.int
     skip_audit: _builtins.bool
     """Give shapes only, without running the task."""
+    skip_native_timing: _builtins.bool
+    """Audit without timing PyTorch itself, which takes seconds. FLAW_BASELINE_OFF is then reported only if
+    an earlier audit found it.
+    """
+    required_backend: Global___Backend.ValueType
+    """As in EvaluateRequest."""
     @_builtins.property
     def task(self) -> _task_pb2.KernelTask: ...
     def __init__(
@@ -126,10 +138,12 @@ class DescribeTaskRequest(_message.Message):
         *,
         task: _task_pb2.KernelTask | None = ...,
         skip_audit: _builtins.bool = ...,
+        skip_native_timing: _builtins.bool = ...,
+        required_backend: Global___Backend.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["skip_audit", b"skip_audit", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["required_backend", b"required_backend", "skip_audit", b"skip_audit", "skip_native_timing", b"skip_native_timing", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from kernel_env.service_options import ServiceOptions
-from kernel_env_cli.failures import EXIT_ERROR, EXIT_INTERRUPTED
-from kernel_env_cli.services import EVALUATOR_FLAGS, with_service_flags
+from kernel_env.service_options import EVALUATOR_FLAGS, ServiceOptions
+from kernel_env_cli.failures import EXIT_INTERRUPTED
+from kernel_env_cli.services import with_service_flags
 
 
 @with_service_flags("policy", "baseline", *EVALUATOR_FLAGS)
@@ -26,6 +26,9 @@ def evaluate(
         ),
     ] = None,
     compile_only: Annotated[bool, Option("--compile-only", help="Stop once the kernels compile.")] = False,
+    skip_audit: Annotated[
+        bool, Option("--skip-audit", help="Give a verdict even on a task where it would mean nothing.")
+    ] = False,
     as_json: Annotated[bool, Option("--json", help="Print one object a line, in input order.")] = False,
     seed: Annotated[
         int | None,
@@ -34,6 +37,8 @@ def evaluate(
 ) -> None:
     """Judge a Triton kernel, or a batch of them.
 
+    A task that the audit finds unable to tell right kernels from wrong ones gets no verdict.
+
     Exits with 2 if something got no verdict, with 1 if a single candidate failed, and otherwise with 0.
     """
     if (task is not None) if batch else (candidate is None):
@@ -41,20 +46,16 @@ def evaluate(
 
     from kernel_env.logs import configure_logging
     from kernel_env.v1.evaluator_pb2 import EvaluateRequest
+    from kernel_env_cli.evaluate.run import Settings, evaluate_batch, evaluate_one
     from kernel_env_cli.evaluate.submissions import Submission
-    from kernel_env_cli.evaluate.verdict_requests import evaluate_batch, evaluate_one
     from kernel_env_cli.evaluators import baseline_of, policy_of
     from kernel_env_cli.lifetime import run_until_stopped
 
     configure_logging("warning", as_json=False)
-    settings = EvaluateRequest(
+    template = EvaluateRequest(
         policy=policy_of(services), baseline=baseline_of(services), compile_only=compile_only, seed=seed
     )
-    if batch:
-        succeeded = run_until_stopped(evaluate_batch(batch, settings, services, as_json))
-    else:
-        succeeded = run_until_stopped(
-            evaluate_one(Submission(task or "", candidate or ""), settings, services, as_json)
-        )
-    if not succeeded:
-        raise typer.Exit(EXIT_INTERRUPTED if succeeded is None else EXIT_ERROR if batch else 1)
+    settings = Settings(services, template, audit=not (skip_audit or compile_only), as_json=as_json)
+    one = Submission(task or "", candidate or "")
+    status = run_until_stopped(evaluate_batch(batch, settings) if batch else evaluate_one(one, settings))
+    raise typer.Exit(EXIT_INTERRUPTED if status is None else status)

@@ -2,11 +2,14 @@
 
 import json
 import re
+from collections.abc import Sequence
 
 from google.protobuf.json_format import MessageToDict
 
+from kernel_env.v1.task_pb2 import Finding
 from kernel_env.v1.verdict_pb2 import Verdict
 from kernel_env.verdicts import stage_name
+from kernel_env_cli.evaluate.flaws import as_fields, timing_note
 from kernel_env_cli.evaluate.submissions import INLINE, Submission
 
 _MAX_NAME_CHARS = 1024
@@ -15,15 +18,12 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Feedback can quote a candidate, which must not get to steer the terminal."""
+    """Escapes control characters. Feedback can quote a candidate, which must not steer the terminal."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def as_text(verdict: Verdict) -> str:
-    return printable(verdict.feedback)
-
-
-def as_row(submission: Submission, result: Verdict | str) -> str:
+def as_row(submission: Submission, result: Verdict | str, findings: Sequence[Finding] = ()) -> str:
+    """A batch's line of text."""
     if isinstance(result, str):
         stage, note = "error", result
     elif result.HasField("speedup"):
@@ -31,19 +31,26 @@ def as_row(submission: Submission, result: Verdict | str) -> str:
     else:
         message = " ".join(result.feedback.split()[1:])
         stage, note = stage_name(result.stage), message[:_ROW_FEEDBACK_CHARS]
+    if not isinstance(result, str) and (caveat := timing_note(findings)):
+        note += f"  Note: {caveat}"
     names = f"{_name(submission.task)}  {_name(submission.candidate)}".strip()
     return printable(f"{submission.line:>4}  {stage:<11}  {names}  {note}")
 
 
-def as_json_line(submission: Submission, result: Verdict | str) -> str:
+def as_json_line(submission: Submission, result: Verdict | str, findings: Sequence[Finding] = ()) -> str:
+    """A line of `--json`."""
     fields: dict[str, object] = {} if submission.line is None else {"line": submission.line}
     fields |= {"task": _name(submission.task), "candidate": _name(submission.candidate)}
+    if findings:
+        fields["task_findings"] = [as_fields(finding) for finding in findings]
     if isinstance(result, str):
         # Null and not false, so that no one counts a fault as a wrong kernel.
         return json.dumps(fields | {"stage": None, "correct": None, "feedback": result, "error": result})
     details = MessageToDict(
         result, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
     )
+    if caveat := timing_note(findings):
+        details["note"] = caveat
     details["stage"] = stage_name(result.stage)
     for trial in details["trials"]:
         trial["kind"] = str(trial["kind"]).removeprefix("INPUT_KIND_").lower()

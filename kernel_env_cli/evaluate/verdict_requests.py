@@ -1,112 +1,84 @@
-"""Gets verdicts for `kernel-env evaluate`, many at once, and prints them in input order."""
+"""Asks an evaluator for verdicts and for their tasks' audits, and waits out its passing faults."""
 
 import asyncio
-import sys
-import time
-from collections import Counter
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 
 from grpc import StatusCode
 
 from kernel_env.env_calls import Backoff, RetryPolicy
-from kernel_env.errors import SetupError, StatusError
+from kernel_env.errors import StatusError
 from kernel_env.evaluator import Evaluator
-from kernel_env.service_options import ServiceOptions
-from kernel_env.v1.evaluator_pb2 import EvaluateRequest
-from kernel_env.v1.verdict_pb2 import STAGE_COMPILED, Verdict
-from kernel_env.verdicts import stage_name
-from kernel_env_cli.evaluate.output import as_json_line, as_row, as_text
-from kernel_env_cli.evaluate.submissions import Sources, Submission, read_batch
-from kernel_env_cli.evaluators import open_evaluator
-from kernel_env_cli.failures import describe
-from kernel_env_cli.progress import progress_bar
+from kernel_env.server.shared_work import SharedWork
+from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest, EvaluateRequest
+from kernel_env.v1.task_pb2 import Finding, KernelTask
+from kernel_env.v1.verdict_pb2 import Verdict
+from kernel_env_cli.evaluate.flaws import why_no_verdict
 
 # Time for an evaluator to restart.
 _PATIENCE_S = 30.0
-_MAX_IN_FLIGHT = 1024
+_FULL_QUEUE_PAUSE_S = 1.0
 
 
-async def evaluate_one(
-    submission: Submission, settings: EvaluateRequest, options: ServiceOptions, as_json: bool
-) -> bool:
-    """Whether the candidate passed."""
-    sources = Sources(options.task_paths)
-    request = _request(submission, settings, sources)
-    async with open_evaluator(options, sources.owns) as evaluator:
-        await evaluator.capabilities()
-        verdict = await _Retries(evaluator).evaluate(request)
-        print(as_json_line(submission, verdict) if as_json else as_text(verdict), flush=True)
-    return verdict.stage >= STAGE_COMPILED
+@dataclass(frozen=True)
+class Answer:
+    """What became of one candidate."""
+
+    # A string says why there is no verdict.
+    result: Verdict | str
+    # What the audit found in its task.
+    findings: Sequence[Finding] = ()
 
 
-async def evaluate_batch(
-    path: Path, settings: EvaluateRequest, options: ServiceOptions, as_json: bool
-) -> bool:
-    """Whether every line got a verdict."""
-    submissions = read_batch(path)
-    sources = Sources(options.task_paths, path.parent)
-    stages: Counter[str] = Counter()
-    async with open_evaluator(options, sources.owns) as evaluator:
-        # Twice the slots keeps the evaluator fed without filling a queue that others share.
-        width = min(2 * (await evaluator.capabilities()).concurrency or 1, _MAX_IN_FLIGHT)
-        retries = _Retries(evaluator)
-        started = time.monotonic()
-        waiting = iter(enumerate(submissions))
-        finished: dict[int, Verdict | str] = {}
+class VerdictRequests:
+    """Gets verdicts, any number at once. Each task is audited once, unless `audit` is False."""
 
-        async def work() -> None:
-            for index, submission in waiting:
-                try:
-                    finished[index] = await retries.evaluate(_request(submission, settings, sources))
-                except (SetupError, StatusError, OSError, ValueError) as error:
-                    finished[index] = describe(error)
-                advance()
-                while (printed := stages.total()) in finished:
-                    result = finished.pop(printed)
-                    print((as_json_line if as_json else as_row)(submissions[printed], result), flush=True)
-                    stages["error" if isinstance(result, str) else stage_name(result.stage)] += 1
-                # An answer that took no waiting must not keep signals and the other workers out.
-                await asyncio.sleep(0)
-
-        with progress_bar("Judging", len(submissions)) as advance:
-            async with asyncio.TaskGroup() as workers:
-                for _ in range(min(width, len(submissions))):
-                    workers.create_task(work())
-    counts = ", ".join(f"{count} {stage}" for stage, count in stages.most_common())
-    print(f"{len(submissions)} candidates in {time.monotonic() - started:.1f} s: {counts}", file=sys.stderr)
-    return not stages["error"]
-
-
-def _request(submission: Submission, settings: EvaluateRequest, sources: Sources) -> EvaluateRequest:
-    if submission.problem:
-        raise SetupError(submission.problem)
-    request = EvaluateRequest(task=sources.task(submission.task), code=sources.code(submission))
-    request.MergeFrom(settings)
-    return request
-
-
-class _Retries:
-    """Waits for an evaluator that is full or restarting, but for a lost one only once, not once a line."""
-
-    def __init__(self, evaluator: Evaluator) -> None:
+    def __init__(self, evaluator: Evaluator, audit: bool) -> None:
         self._evaluator = evaluator
+        self._audit = audit
+        # By the task's source.
+        self._findings: dict[str, Sequence[Finding]] = {}
+        self._auditing: SharedWork[Sequence[Finding]] = SharedWork()
         self._gave_up = False
 
-    async def evaluate(self, request: EvaluateRequest) -> Verdict:
+    async def answer(self, request: EvaluateRequest) -> Answer:
+        """Raises `StatusError` if the evaluator gives no verdict, or no audit to go with it."""
+        task = request.task
+        findings = self._findings.get(task.source) if self._audit else ()
+        if findings and (refusal := why_no_verdict(task.id, findings)):
+            return Answer(refusal, findings)
+        # Not after the audit but beside it: the CPUs record and compile while the GPU runs the task.
+        verdict = asyncio.create_task(self._retrying(lambda: self._evaluator.evaluate(request)))
+        try:
+            if findings is None:
+                findings = await self._auditing.result(task.source, lambda: self._audit_task(task))
+            return Answer(why_no_verdict(task.id, findings) or await verdict, findings)
+        finally:
+            verdict.cancel()
+            await asyncio.gather(verdict, return_exceptions=True)
+
+    async def _audit_task(self, task: KernelTask) -> Sequence[Finding]:
+        request = DescribeTaskRequest(task=task, skip_native_timing=True)
+        description = await self._retrying(lambda: self._evaluator.describe_task(request))
+        self._findings[task.source] = description.audit.findings
+        return description.audit.findings
+
+    async def _retrying[T](self, call: Callable[[], Awaitable[T]]) -> T:
+        """Once one call has waited in vain for a lost evaluator, later ones don't wait, until it answers."""
         backoff = Backoff(RetryPolicy(0 if self._gave_up else _PATIENCE_S))
         while True:
             try:
-                verdict = await self._evaluator.evaluate(request)
+                result = await call()
             except StatusError as error:
                 await asyncio.sleep(self._pause_s(backoff, error))
             else:
                 self._gave_up = False
-                return verdict
+                return result
 
     def _pause_s(self, backoff: Backoff, error: StatusError) -> float:
         if error.code is StatusCode.RESOURCE_EXHAUSTED:
             # A full queue is no fault, so it is waited out for as long as it takes.
-            return 1.0
+            return _FULL_QUEUE_PAUSE_S
         try:
             return backoff.pause_after(error)
         except StatusError:

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Option
 
-from kernel_env.service_options import ServiceOptions
+from kernel_env.service_options import ENV_FLAGS, ServiceOptions
 from kernel_env.wire import LOOPBACK
-from kernel_env_cli.services import ENV_FLAGS, EnvAddress, env_address, with_service_flags
+from kernel_env_cli.services import EnvAddress, with_service_flags
 
 
 @with_service_flags("environment", *ENV_FLAGS)
@@ -23,6 +23,7 @@ def openenv(
 ) -> None:
     """Serve the environments to OpenEnv's clients."""
     from kernel_env.env_client import EnvClient
+    from kernel_env.local import env_address
     from kernel_env_cli.openenv.adapter import create_app, serve
 
     # uvicorn raises the signal again once it has stopped, and the services must still be shut down.

@@ -5,6 +5,7 @@ import gc
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 import structlog
@@ -15,33 +16,38 @@ from env_service.registry import BUILT_IN, find_environment
 from env_service.server import serve_env
 from evaluator_service.admission import admitted
 from evaluator_service.server import serve_evaluator
-from kernel_env.errors import SetupError
+from kernel_env.backends import backend_name, judged_by
+from kernel_env.errors import SetupError, StatusError
 from kernel_env.evaluator import Evaluator
+from kernel_env.flags import filled_from
 from kernel_env.server.metrics import serve_metrics
 from kernel_env.server.serving import ServerOptions, check_port
 from kernel_env.service_options import MOCK, NO_EVALUATOR, ServiceOptions
+from kernel_env.v1.evaluator_pb2 import BACKEND_GPU
 from kernel_env.wire import EVALUATOR_PORT, is_loopback
 from kernel_env_cli.evaluators import baseline_of, open_evaluator, policy_of
+from kernel_env_cli.serve.options import ServeOptions
+
+_POOL_POLL_S = 0.5
 
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
 class Deployment:
+    """All that one `serve` process was asked for."""
+
     services: ServiceOptions
+    options: ServeOptions
+    # What its servers have in common. Each gets a port of its own.
     server: ServerOptions
-    # None leaves that server out, except that an evaluator in this process gets its usual port.
-    env_port: int | None
-    evaluator_port: int | None
-    metrics_port: int | None
-    ray: str | None
-    ray_resource: str | None
-    max_turns: int | None
-    max_queue: int
-    max_open_episodes: int
-    keep_days: float | None
     # Whether to start although no evaluator answers yet.
     wait_for_evaluators: bool
+
+    @property
+    def env_port(self) -> int | None:
+        """None if no env service is served."""
+        return None if self.options.no_env else self.options.port
 
 
 async def run_services(deployment: Deployment, on_ready: Callable[[Mapping[str, str]], None]) -> None:
@@ -52,7 +58,7 @@ async def run_services(deployment: Deployment, on_ready: Callable[[Mapping[str, 
     ports = {
         "env": deployment.env_port,
         "evaluator": _evaluator_port(deployment) if needs_evaluator else None,
-        "metrics": deployment.metrics_port,
+        "metrics": deployment.options.metrics_port,
     }
     _check_ports(server.host, [port for port in ports.values() if port])
     listen = {name: replace(server, port=port) for name, port in ports.items() if port is not None}
@@ -72,9 +78,11 @@ async def run_services(deployment: Deployment, on_ready: Callable[[Mapping[str, 
             addresses["env"] = await stack.enter_async_context(
                 serve_env(evaluator, env_options, listen["env"])
             )
-        # What start-up made lasts for good, and each full collection would walk it again.
+        # Objects made at start-up are never freed, so keep the garbage collector from scanning them.
         gc.freeze()
         log.info("ready", **{name: address for name, address in addresses.items() if address})
+        if evaluator:
+            stack.callback(asyncio.create_task(_log_backend(evaluator, deployment)).cancel)
         on_ready(addresses)
         try:
             await asyncio.Event().wait()
@@ -84,19 +92,16 @@ async def run_services(deployment: Deployment, on_ready: Callable[[Mapping[str, 
 
 def _env_options(deployment: Deployment) -> EnvOptions:
     services, port = deployment.services, deployment.env_port
-    return EnvOptions(
+    return filled_from(
+        EnvOptions,
+        services,
+        deployment.options,
         environments=services.environments,
         tasks=services.task_paths,
-        rubric=services.rubric,
-        max_turns=deployment.max_turns,
-        partial_credit=services.partial_credit,
         policy=policy_of(services),
         baseline=baseline_of(services),
         # No client could find a service on a free port again, so its episodes need not outlast it.
         store=services.store or (default_store_path(port) if port else None),
-        keep_days=deployment.keep_days,
-        event_log=services.event_log,
-        max_open_episodes=deployment.max_open_episodes,
     )
 
 
@@ -111,10 +116,10 @@ def _needs_evaluator(deployment: Deployment) -> bool:
 
 
 def _evaluator_port(deployment: Deployment) -> int | None:
-    if deployment.evaluator_port is not None:
-        return deployment.evaluator_port
+    if deployment.options.evaluator_port is not None:
+        return deployment.options.evaluator_port
     # An evaluator that runs elsewhere may well be on this machine, and hold the usual port.
-    elsewhere = deployment.services.evaluators not in ((), (MOCK,))
+    elsewhere = deployment.services.evaluator_addresses
     return None if elsewhere and deployment.env_port is not None else EVALUATOR_PORT
 
 
@@ -127,26 +132,46 @@ def _check_ports(host: str, ports: list[int]) -> None:
 
 async def _start_evaluator(stack: AsyncExitStack, deployment: Deployment) -> Evaluator:
     services = deployment.services
-    if deployment.ray:
+    if deployment.options.ray:
         from evaluator_service.cluster import open_cluster
 
         for_nodes = replace(services, tasks=_kernel_task_paths(services))
         pool = await stack.enter_async_context(
-            open_cluster(deployment.ray, for_nodes, deployment.ray_resource)
+            open_cluster(deployment.options.ray, for_nodes, deployment.options.ray_resource)
         )
-        return await stack.enter_async_context(admitted(pool, deployment.max_queue))
-    if deployment.ray_resource:
+        return await stack.enter_async_context(admitted(pool, deployment.options.max_queue))
+    if deployment.options.ray_resource:
         raise SetupError("--ray-resource needs --ray")
-    # Only the real evaluator asks whose a task is.
-    owns = (lambda task: False) if services.evaluators else load_catalog(_kernel_task_paths(services)).owns
-    evaluator = await stack.enter_async_context(open_evaluator(services, owns, deployment.max_queue))
+    # Only an evaluator that runs kernels in this process needs to know which tasks the operator loaded.
+    runs_here = not services.evaluator_addresses and services.stand_in != MOCK
+    owns = load_catalog(_kernel_task_paths(services)).owns if runs_here else lambda task: False
+    evaluator = await stack.enter_async_context(open_evaluator(services, owns, deployment.options.max_queue))
     if not deployment.wait_for_evaluators:
         await evaluator.capabilities()
     return evaluator
 
 
+async def _log_backend(evaluator: Evaluator, deployment: Deployment) -> None:
+    """Logs what judges. A pool may not know yet, so for one it logs that first, and again when it does."""
+    pool = ", ".join(deployment.services.evaluator_addresses) or ("Ray" if deployment.options.ray else "")
+    fields = {"pool": pool} if pool else {}
+    for attempt in count():
+        try:
+            found = await evaluator.capabilities()
+            break
+        except StatusError as error:
+            if not attempt:
+                log.info("backend", backend="pool", waiting=error.message, **fields)
+            await asyncio.sleep(_POOL_POLL_S)
+    fields |= {"backend": backend_name(found.backend), "judged_by": judged_by(found)}
+    if found.backend == BACKEND_GPU or deployment.services.stand_in:
+        log.info("backend", **fields)
+    else:
+        log.warning("backend", **fields, risk="no GPU judges, so rewards can be faked")
+
+
 def _kernel_task_paths(services: ServiceOptions) -> list[Path]:
-    """Those that the env service gives to the kernel environment: all that no other one claims."""
+    """The paths in --tasks that hold kernel tasks: all that no other environment claims."""
     main, *others = map(find_environment, services.environments or BUILT_IN)
     claimed = {path for path in services.task_paths for kind in others if kind.claims(path)}
     return [path for path in services.task_paths if path not in claimed and main.needs_evaluator]

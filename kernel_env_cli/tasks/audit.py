@@ -18,7 +18,8 @@ from kernel_env.errors import StatusError
 from kernel_env.evaluator import Evaluator
 from kernel_env.evaluator_client import AsyncEvaluatorClient
 from kernel_env.v1.evaluator_pb2 import BACKEND_INTERPRETER, BACKEND_MOCK, DescribeTaskRequest
-from kernel_env.v1.task_pb2 import Flaw, TaskDescription, TensorSpec
+from kernel_env.v1.task_pb2 import TaskDescription, TensorSpec
+from kernel_env_cli.evaluate.flaws import as_fields
 from kernel_env_cli.failures import EXIT_ERROR
 from kernel_env_cli.progress import progress_bar
 
@@ -108,10 +109,7 @@ async def _audit_one(evaluator: Evaluator, entry: TaskEntry, record_only: bool) 
         _status(description),
         description.reason,
         round(time.monotonic() - start, 3),
-        findings=[
-            {"flaw": Flaw.Name(finding.flaw).removeprefix("FLAW_").lower(), "detail": finding.detail}
-            for finding in audit.findings
-        ],
+        findings=[as_fields(finding) for finding in audit.findings],
         reference_ms=audit.reference_ms if audit.HasField("reference_ms") else None,
         native_ms=audit.native_ms if audit.HasField("native_ms") else None,
         inputs=_tensors(description.inputs),

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from kernel_env.service_options import ServiceOptions
+from kernel_env.service_options import EVALUATOR_FLAGS, ServiceOptions
 from kernel_env.task_choice import TaskChoice
 from kernel_env_cli.progress import progress_bar
-from kernel_env_cli.services import EVALUATOR_FLAGS, Tasks, evaluator_address, with_service_flags
+from kernel_env_cli.services import with_service_flags
 from kernel_env_cli.task_flags import (
     DifficultyNames,
     Levels,
@@ -28,9 +28,10 @@ Json = Annotated[bool, Option("--json", help="One JSON object a line.")]
 
 
 @app.callback(invoke_without_command=True)
+@with_service_flags("tasks")
 def list_tasks(
     context: typer.Context,
-    tasks: Tasks = None,
+    services: ServiceOptions,
     environment: Annotated[
         str, Option(metavar="NAME", help="List what this environment offers, such as sql, by difficulty.")
     ] = "",
@@ -57,25 +58,26 @@ def list_tasks(
         difficulty=chosen_difficulty(level, difficulty), split=split, match=match, sample=sample, seed=seed
     )
     if not environment:
-        entries = listing.choose(listing.load(tasks or []), task or (), choice)
+        entries = listing.choose(listing.load(services.task_paths), task or (), choice)
         listing.print_kernel_tasks(entries, as_json=as_json, with_source=source)
     elif source:
         raise typer.BadParameter("--source doesn't go with --environment")
     else:
-        offered = listing.offered(environment, tasks or [], task or ())
+        offered = listing.offered(environment, services.task_paths, task or ())
         listing.print_offered(choice.of(offered), as_json=as_json)
 
 
 @app.command()
+@with_service_flags("tasks")
 def show(
+    services: ServiceOptions,
     task_id: Annotated[str, Argument(metavar="ID")],
-    tasks: Tasks = None,
     solution: Annotated[bool, Option("--solution", help="A starter task's Triton solution.")] = False,
 ) -> None:
     """Print a task's source."""
     from env_service.kernel_tasks.catalog import load_catalog, starter_solution
 
-    source = load_catalog(tasks or []).task(task_id).source
+    source = load_catalog(services.task_paths).task(task_id).source
     print((starter_solution(task_id) if solution else source).removesuffix("\n"))
 
 
@@ -100,6 +102,7 @@ def audit(
 
     Exits with 1 if a task is flawed, broken or not runnable, and with 2 if the evaluator failed.
     """
+    from kernel_env.local import evaluator_address
     from kernel_env_cli.tasks.audit import run_audit
     from kernel_env_cli.tasks.listing import choose, load
 

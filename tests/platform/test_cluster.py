@@ -20,7 +20,7 @@ def can_unshare():
     return shutil.which("unshare") and subprocess.run([*UNSHARE, "true"], capture_output=True).returncode == 0
 
 
-@pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
+@pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra, which Python 3.15 can't have")
 @pytest.mark.skipif(not can_unshare(), reason="Ray is only run in a network namespace, and none can be made")
 def test_a_ray_cluster_loses_no_step_when_a_node_or_an_evaluator_dies():
     # Not tmp_path: Ray's socket paths must stay under 108 bytes.

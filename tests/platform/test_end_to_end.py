@@ -9,10 +9,17 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from env_service.kernel_tasks.catalog import starter_solution
+from env_service.kernel_tasks.catalog import load_catalog, starter_solution
+from kernel_env.backends import judged_by
 from kernel_env.env_client import EnvClient
-from kernel_env.local import ServiceOptions, local_services
+from kernel_env.errors import SetupError
+from kernel_env.local import ServiceOptions, env_address, local_services
+from kernel_env.v1.verdict_pb2 import BASELINE_EAGER
 from tests.platform.helpers import ROOT, cli
+
+needs_grpcurl = pytest.mark.skipif(
+    not shutil.which("grpcurl"), reason="needs grpcurl, which `make test` gets from conda-forge"
+)
 
 
 def block(language):
@@ -21,7 +28,7 @@ def block(language):
 
 @pytest.fixture(scope="module")
 def services(tmp_path_factory):
-    options = ServiceOptions(gpus="none", workers=1, cache_dir=tmp_path_factory.mktemp("cache"))
+    options = ServiceOptions(evaluator="interpreter", workers=1, cache_dir=tmp_path_factory.mktemp("cache"))
     with local_services(options) as running:
         yield running
 
@@ -41,9 +48,7 @@ def test_the_demo_goes_from_a_broken_kernel_to_a_right_one(services):
     assert re.findall(r"^reward (\S+)", result.stdout, re.M) == ["0.00", "0.00", "0.30"]
 
 
-@pytest.mark.skipif(
-    not shutil.which("grpcurl"), reason="needs grpcurl, which `make test` gets from conda-forge"
-)
+@needs_grpcurl
 def test_the_grpcurl_session_shows_what_the_service_answers(services):
     exchanges = block("console").replace("\\\n", "").split("$ ")[1:]
     assert exchanges
@@ -65,6 +70,48 @@ def test_evaluate_judges_a_file_for_real(services):
     for flags, stage in ([], "checked"), (["--compile-only"], "compiled"):
         result = cli("evaluate", "starter/relu", solution, "--evaluator", services.evaluator, *flags)
         assert (result.returncode, result.stdout.split()[0]) == (0, f"stage={stage}")
+
+
+def test_evaluate_gives_no_verdict_on_a_task_whose_output_is_constant(services, tmp_path):
+    source = load_catalog().task("starter/relu").source
+    (tmp_path / "zero.py").write_text(source.replace("torch.relu(x)", "torch.relu(x) * 0"))
+    solution = ROOT / "env_service/kernel_tasks/solutions/relu.py"
+    result = cli("evaluate", tmp_path / "zero.py", solution, "--evaluator", services.evaluator)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "can't be told apart (constant output" in result.stderr
+
+
+def test_the_env_service_says_what_judges(services):
+    with EnvClient(services.env) as env:
+        kernel, sql = env.describe_environment(), env.describe_environment("SQL")
+    assert (kernel.name, kernel.baseline, bool(kernel.policy)) == ("kernel", BASELINE_EAGER, True)
+    assert judged_by(kernel.evaluator).startswith("the interpreter (Triton 3.")
+    assert (sql.name, sql.HasField("evaluator"), sql.policy) == ("sql", False, 0)
+
+
+def test_a_running_service_takes_the_name_of_its_own_back_end_and_no_other(services):
+    for options in ServiceOptions(evaluator="Interpreter"), ServiceOptions("kernel", gpus="none"):
+        with env_address(services.env, options) as address:
+            assert address == services.env
+    with (
+        pytest.raises(SetupError, match="judges with the interpreter"),
+        env_address(services.env, ServiceOptions(evaluator="mock")),
+    ):
+        pass
+
+
+@needs_grpcurl
+@pytest.mark.parametrize(
+    ("service", "symbol"),
+    [
+        ("env", "kernel_env.v1.EnvService.Rollout"),
+        ("evaluator", "kernel_env.v1.EvaluatorService.Evaluate"),
+        ("env", "grpc.reflection.v1.ServerReflection.ServerReflectionInfo"),
+    ],
+)
+def test_grpcurl_describes_a_method(services, service, symbol):
+    command = ["grpcurl", "-plaintext", getattr(services, service), "describe", symbol]
+    assert subprocess.check_output(command, text=True).startswith(f"{symbol} is a method")
 
 
 def test_a_killed_ptxas_is_not_the_kernels_fault(services):

@@ -5,8 +5,12 @@ import random
 import subprocess
 
 import pytest
+from grpc import StatusCode
 from typer.testing import CliRunner
 
+from evaluator_service.mock import MockEvaluator
+from kernel_env.errors import StatusError
+from kernel_env.v1.task_pb2 import Finding, TaskAudit, TaskDescription
 from kernel_env_cli.evaluate import verdict_requests
 from kernel_env_cli.evaluate.submissions import MAX_LINE_BYTES, read_batch
 from kernel_env_cli.main import app
@@ -174,3 +178,68 @@ def test_a_terminal_gets_the_progress_bar_and_a_pipe_only_the_json():
     os.close(far_end)
     with os.fdopen(terminal, "rb", buffering=0) as screen:
         assert b"Judging" in screen.read(4096)
+
+
+@pytest.fixture
+def audits(monkeypatch, folder):
+    """Has the mock find the flaws that a task's source names. Gives the requests for audits."""
+    requests = []
+
+    async def describe_task(self, request):
+        requests.append(request)
+        if "UNAVAILABLE" in request.task.source:
+            raise StatusError(StatusCode.UNAVAILABLE, "no audit")
+        flaws = [word for word in request.task.source.split() if word.startswith("FLAW_")]
+        findings = [Finding(flaw=flaw, detail="the evidence") for flaw in flaws]
+        return TaskDescription(runnable=True, audit=TaskAudit(findings=findings))
+
+    monkeypatch.setattr(MockEvaluator, "describe_task", describe_task)
+    return requests
+
+
+@pytest.mark.parametrize("flaw", ["constant_output", "random_output", "input_blind", "unstable"])
+@pytest.mark.parametrize("candidate", ["good.py", "wrong.py"])
+def test_a_task_that_cannot_tell_right_from_wrong_gives_no_verdict(folder, audits, flaw, candidate):
+    (folder / "task.py").write_text(f"# FLAW_TOO_SHORT FLAW_{flaw.upper()}")
+    result = evaluate("task.py", candidate)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert f"can't be told apart ({flaw.replace('_', ' ')}: the evidence)" in result.stderr
+    result = evaluate("task.py", candidate, "--json")
+    row = json.loads(result.stdout)
+    assert (result.exit_code, row["stage"], row["correct"]) == (2, None, None)
+    assert {"flaw": flaw, "detail": "the evidence"} in row["task_findings"]
+
+
+@pytest.mark.parametrize("flaw", ["too_short", "baseline_off"])
+def test_a_flaw_of_timing_keeps_the_verdict_and_adds_a_note(folder, audits, flaw):
+    (folder / "task.py").write_text(f"# FLAW_{flaw.upper()}")
+    note = f"a speedup on this task is not reliable ({flaw.replace('_', ' ')}: the evidence)"
+    result = evaluate("task.py", "good.py")
+    assert (result.exit_code, result.stdout.split()[0]) == (0, "stage=timed")
+    assert result.stderr == f"Note: {note}.\nJudged by the mock (nothing is run).\n"
+    code, (row,) = judge(folder / "batch.jsonl", [line("task.py")])
+    assert (code, row["correct"], row["note"]) == (0, True, note)
+    assert note in evaluate("--batch", "batch.jsonl").stdout
+
+
+def test_a_batch_audits_each_task_once_and_goes_on_past_a_flawed_one(folder, audits):
+    (folder / "task.py").write_text("# FLAW_CONSTANT_OUTPUT")
+    (folder / "batch.jsonl").write_text("\n".join([line("task.py"), line()] * 3))
+    result = evaluate("--batch", "batch.jsonl", "--workers=1")
+    assert [row.split()[1] for row in result.stdout.splitlines()] == ["error", "timed"] * 3
+    assert result.exit_code == 2
+    assert result.stderr.endswith("3 on a flawed task, 3 timed. Judged by the mock (nothing is run).\n")
+    assert [request.skip_native_timing for request in audits] == [True, True]
+
+
+@pytest.mark.parametrize("flag", ["--skip-audit", "--compile-only"])
+def test_the_audit_can_be_skipped_and_compiling_needs_none(folder, audits, flag):
+    (folder / "task.py").write_text("# FLAW_CONSTANT_OUTPUT")
+    assert (evaluate("task.py", "good.py", flag).exit_code, audits) == (0, [])
+
+
+def test_a_task_that_could_not_be_audited_gives_no_verdict(folder, audits, monkeypatch):
+    monkeypatch.setattr(verdict_requests, "_PATIENCE_S", 0.05)
+    (folder / "task.py").write_text("# UNAVAILABLE")
+    code, (row,) = judge(folder / "batch.jsonl", [line("task.py")])
+    assert (code, row["error"]) == (2, "UNAVAILABLE: no audit")

@@ -25,24 +25,27 @@ async def test_compile_only_gives_no_speedup():
 
 def test_a_script_saved_on_windows_reads_the_same(tmp_path):
     path = tmp_path / "script.jsonl"
-    path.write_bytes(b'\xef\xbb\xbf{"contains": "a", "speedup": 2}\r\n\r\n{"stage": "runtime"}\r\n')
+    path.write_bytes(b'\xef\xbb\xbf{"contains": "a", "speedup": 2}\r\n\r\n{"stage": "Runtime"}\r\n')
     assert read_script(path) == [Rule("a", speedup=2), Rule(stage="runtime")]
 
 
 @pytest.mark.parametrize(
-    "line",
+    ("line", "words"),
     [
-        "{",
-        "[]",
-        '{"speed": 2}',
-        '{"stage": "fast"}',
-        '{"status": "OK"}',
-        '{"speedup": 0}',
-        '{"delay_s": "1"}',
+        ("{", "Invalid JSON"),
+        ("[" * 100_000, "Invalid JSON"),
+        ("[]", "Input should be an object"),
+        ('{"speed": 2}', "speed: unknown key; use contains, stage, speedup"),
+        ('{"stage": "fast"}', "stage: 'fast' is not one of format, compile"),
+        ('{"status": "OK"}', "status: 'OK' is not one of CANCELLED"),
+        ('{"speedup": 0}', "speedup: Input should be greater than 0"),
+        ('{"speedup": Infinity}', "speedup: Input should be a finite number"),
+        ('{"delay_s": "1"}', "delay_s: Input should be a valid number"),
     ],
+    ids=lambda value: value[:20],
 )
-def test_a_bad_line_of_a_script_is_named(tmp_path, line):
+def test_a_bad_line_of_a_script_is_named_with_its_fault(tmp_path, line, words):
     path = tmp_path / "script.jsonl"
     path.write_text("{}\n" + line)
-    with pytest.raises(SetupError, match="line 2"):
+    with pytest.raises(SetupError, match=f"line 2: {words}"):
         read_script(path)

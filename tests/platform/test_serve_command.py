@@ -4,9 +4,13 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
+import typer
 from grpc import StatusCode
 from typer.testing import CliRunner
 
@@ -15,9 +19,10 @@ from kernel_env.connection import Credentials
 from kernel_env.env_client import EnvClient
 from kernel_env.errors import SetupError
 from kernel_env.evaluator_client import EvaluatorClient
-from kernel_env.local import ServiceOptions, local_services
+from kernel_env.local import ServiceOptions, env_address, local_services
+from kernel_env_cli import failures
 from kernel_env_cli.main import app
-from kernel_env_cli.services import env_address
+from kernel_env_cli.services import with_service_flags
 from tests.platform.helpers import COMMAND, ROOT, fails_with, has_ended, request_for, wait_until
 
 TASK = "starter/relu"
@@ -51,7 +56,23 @@ def test_sigterm_lets_the_step_under_way_finish_and_the_logs_are_json(tmp_path):
                 assert server.wait() == 0
         finally:
             server.kill()
-        assert [json.loads(line)["event"] for line in server.stderr] == ["ready", "draining"]
+        logs = [json.loads(line) for line in server.stderr]
+    assert [line["event"] for line in logs] == ["ready", "backend", "draining"]
+    assert (logs[1]["level"], logs[1]["backend"]) == ("info", "mock")
+
+
+def test_a_pool_logs_that_it_waits_and_warns_of_a_back_end_that_nobody_named():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    command = [*COMMAND, "serve", *FREE_PORTS, f"--evaluator=127.0.0.1:{port}"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            logs = (line for line in map(json.loads, server.stderr) if line["event"] == "backend")
+            assert next(logs).items() >= {"backend": "pool", "pool": f"127.0.0.1:{port}"}.items()
+            with local_services(MOCK, "--no-env", f"--evaluator-port={port}"):
+                assert next(logs).items() >= {"backend": "mock", "level": "warning"}.items()
+        finally:
+            server.kill()
 
 
 def test_bad_input_leaves_both_services_running():
@@ -105,6 +126,8 @@ def test_the_env_service_plays_over_tls_through_an_evaluator_that_needs_the_toke
         ("--evaluator=mock --rubric=nope", "nope"),
         ("--evaluator=moc", "not an address"),
         ("--evaluator=none --environment=kernel", "needs an evaluator"),
+        ("--evaluator=interpreter --gpus=0", "uses no GPU"),
+        ("--evaluator=interpreter,127.0.0.1:1", "interpreter, mock or addresses"),
         ("--mock-script=x", "needs --evaluator mock"),
     ],
 )
@@ -112,6 +135,44 @@ def test_what_cannot_start_says_why_in_one_line(taken_port, flags, words):
     result = CliRunner().invoke(app, ["serve", *FREE_PORTS, *flags.format(port=taken_port).split()])
     assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
     assert words.format(port=taken_port) in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("version", "words"), [((3, 14), "ray is not installed"), ((3, 15), "ray has no build for Python 3.15")]
+)
+def test_asking_for_ray_without_it_says_why(monkeypatch, version, words):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    monkeypatch.setenv(failures.TRACEBACK_VARIABLE, "1")
+    monkeypatch.delitem(sys.modules, "evaluator_service.cluster", raising=False)
+    monkeypatch.setattr(failures, "sys", SimpleNamespace(**vars(sys) | {"version_info": version}))
+    with pytest.raises(ModuleNotFoundError) as missing:
+        app(["serve", *FREE_PORTS, "--ray=auto"], standalone_mode=False)
+    assert words in failures.describe(missing.value)
+
+
+def test_every_service_option_survives_the_trip_through_the_command_line():
+    options = ServiceOptions(
+        ["sql", "kernel"],
+        [Path("a b"), Path("c")],
+        ["mock"],
+        Path("s"),
+        "any",
+        "compile",
+        "kevin",
+        True,
+        "0,1",
+        3,
+        True,
+    )
+    options, received, command = replace(options, store=Path("-x")), [], typer.Typer()
+
+    @command.command()
+    @with_service_flags()
+    def take(services: ServiceOptions):
+        received.append(services)
+
+    assert CliRunner().invoke(command, options.flags()).exit_code == 0
+    assert received == [options]
 
 
 def test_the_launcher_raises_the_reason_that_the_services_gave():
@@ -156,4 +217,4 @@ def test_flags_that_a_running_service_would_ignore_are_refused():
 def test_help_imports_nothing_slow():
     program = "import sys, kernel_env_cli.main; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split()
-    assert not {"grpc", "torch", "triton", "ray", "structlog", "transformers"} & set(modules)
+    assert not {"grpc", "torch", "triton", "ray", "structlog", "transformers", "pydantic"} & set(modules)

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import grpc
 import pytest
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from grpc import StatusCode
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
@@ -20,6 +21,7 @@ from kernel_env.errors import SetupError
 from kernel_env.evaluator_client import AsyncEvaluatorClient, EvaluatorClient
 from kernel_env.server.metrics import serve_metrics
 from kernel_env.server.serving import ServerOptions
+from kernel_env.v1 import env_pb2, evaluator_pb2
 from kernel_env.wire import MAX_REQUEST_BYTES
 from tests.platform.helpers import HeldEvaluator, fails_with, request_for, until
 
@@ -124,6 +126,33 @@ async def test_only_the_right_token_is_let_in(monkeypatch):
         monkeypatch.setenv("KERNEL_ENV_TOKEN", "right\r\n")
         assert (await evaluate_at(address)).correct
         assert (await asyncio.to_thread(evaluate_blocking, address)).correct
+
+
+@pytest.mark.parametrize("version", ["v1", "v1alpha"])
+async def test_reflection_finds_every_method_and_no_symbol_that_is_not_there(version):
+    services = [
+        env_pb2.DESCRIPTOR.services_by_name["EnvService"],
+        evaluator_pb2.DESCRIPTOR.services_by_name["EvaluatorService"],
+    ]
+    files = {method.full_name: service.file.name for service in services for method in service.methods}
+    files |= {"kernel_env.v1.Verdict.speedup": "kernel_env/v1/verdict.proto"}
+    files |= dict.fromkeys(
+        ["kernel_env.v1.EnvService.Nope", "kernel_env.v1.Verdict.nope", "kernel_env.v1.Stage.x", "nope", ""]
+    )
+    async with (
+        serve_evaluator(MockEvaluator(), ServerOptions()) as address,
+        open_async_channel(address) as channel,
+    ):
+        ask = channel.stream_stream(
+            f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo",
+            reflection_pb2.ServerReflectionRequest.SerializeToString,
+            reflection_pb2.ServerReflectionResponse.FromString,
+        )
+        questions = (reflection_pb2.ServerReflectionRequest(file_containing_symbol=name) for name in files)
+        answers = [answer.file_descriptor_response.file_descriptor_proto async for answer in ask(questions)]
+    assert [FileDescriptorProto.FromString(found[0]).name if found else None for found in answers] == [
+        *files.values()
+    ]
 
 
 async def test_health_is_open_but_reflection_needs_the_token():
