@@ -12,6 +12,8 @@ _Line = OrderedDict[asyncio.Future[None], None]
 
 
 class FairQueue:
+    """Each client has a line of its own, and a free slot goes to the lines in turn."""
+
     def __init__(self, slots: int, max_waiting: int) -> None:
         self.running = 0
         self.waiting = 0
@@ -35,15 +37,17 @@ class FairQueue:
             if turn.cancelled():
                 self._leave(client, turn)
             elif turn.exception() is None:
-                # The slot came in the same instant as the cancellation.
+                # It was given a slot just before it was cancelled, so pass the slot on.
                 self.release()
             raise
 
     def release(self) -> None:
+        """Gives back a slot that `acquire` took."""
         self.running -= 1
         self._fill_slots()
 
     def resize(self, slots: int) -> None:
+        """Sets the number of slots. Work that is running keeps its slot."""
         self._slots = slots
         self._fill_slots()
 

@@ -13,7 +13,7 @@ from kernel_env import wire
 from kernel_env.errors import SetupError, StatusError
 
 _ADDRESS = re.compile(rf"({wire.TLS_SCHEME})?(?P<target>(?P<host>[\w.-]+|\[[\w:.%]+\]):(?P<port>\d{{1,5}}))")
-# How gRPC words a call that reached no server, up to the cause.
+# The start of gRPC's message for a call that reached no server. The cause comes after it.
 _NOT_REACHED = re.compile(
     r"failed to connect(?:.*?ipv[46]:\S+: )?|(?=errors resolving|DNS resolution failed)"
 )
@@ -27,13 +27,15 @@ _CHANNEL_ARGUMENTS = (
     # A restarted service is found within a second, not within gRPC's two minutes.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
-    # Each channel has a connection, and so a back-off and a turn in the queue, of its own.
+    # Channels don't share a connection, so each reconnects alone and counts as a client in the fair queue.
     ("grpc.use_local_subchannel_pool", 1),
 )
 
 
 @dataclass(frozen=True)
 class Credentials:
+    """What a client needs to be let in, and to trust the server."""
+
     token: str | None = field(default=None, repr=False)
     # The certificates to trust for a `tls://` address. None trusts the public ones.
     tls_ca: Path | str | None = None
@@ -44,6 +46,7 @@ class Credentials:
 
     @classmethod
     def from_environment(cls) -> "Credentials":
+        """Reads KERNEL_ENV_TOKEN and KERNEL_ENV_TLS_CA."""
         ca = os.environ.get(wire.TLS_CA_VARIABLE)
         return cls(os.environ.get(wire.TOKEN_VARIABLE, "").strip() or None, ca or None)
 
@@ -79,7 +82,7 @@ def _open(api: Any, address: str, credentials: Credentials, **extras: object) ->
     # gRPC would take a larger port modulo 65,536, and send the token there.
     if parts is None or int(parts["port"]) > 65_535:
         raise SetupError(f"{address!r} is not an address: write HOST:PORT, or {wire.TLS_SCHEME}HOST:PORT")
-    # A proxy named in the environment would get loopback calls too.
+    # gRPC would send even loopback calls to a proxy that the environment names.
     options = (*_CHANNEL_ARGUMENTS, ("grpc.enable_http_proxy", int(not wire.is_loopback(parts["host"]))))
     if not parts[1]:
         return api.insecure_channel(parts["target"], options=options, **extras)

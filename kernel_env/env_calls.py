@@ -41,6 +41,7 @@ def new_episode_id() -> str:
 
 
 def split_named(split: SplitName) -> Split.ValueType:
+    """The `Split` that a caller means."""
     if not isinstance(split, str):
         return split or SPLIT_UNSPECIFIED
     if split.lower() not in ("train", "eval"):
@@ -108,7 +109,7 @@ class Player(ABC, Generic[Answer]):
 
 
 def checked_size(call: RolloutRequest) -> int:
-    """The service would end the whole stream on a message that is too large, with a retryable code."""
+    """The call's size. One over the limit is refused here, since at the service it would end the stream."""
     size = call.ByteSize() + _ENVELOPE_BYTES
     if size > MAX_REQUEST_BYTES:
         raise StatusError(
@@ -126,6 +127,7 @@ class RetryPolicy:
         self.has_had_answer = False
 
     def patience_s(self, error: StatusError) -> float:
+        """For how long a call that fails with this error is tried again."""
         # A service that stops cancels the calls that outlast its drain.
         if not (error.retryable or error.code is StatusCode.CANCELLED):
             return 0.0

@@ -18,6 +18,7 @@ class StatusError(Exception):
 
     @property
     def retryable(self) -> bool:
+        """Whether the same call may succeed later."""
         return self.code in RETRYABLE_CODES
 
 

@@ -10,8 +10,11 @@ from kernel_env.v1.verdict_pb2 import Verdict
 class Evaluator(Protocol):
     """Each method raises `StatusError` with the codes that evaluator.proto lists."""
 
-    async def evaluate(self, request: EvaluateRequest) -> Verdict: ...
+    async def evaluate(self, request: EvaluateRequest) -> Verdict:
+        """Judges one candidate. A bad kernel is a verdict, not an error."""
 
-    async def describe_task(self, request: DescribeTaskRequest) -> TaskDescription: ...
+    async def describe_task(self, request: DescribeTaskRequest) -> TaskDescription:
+        """A task's shapes, whether it can run here, and its audit."""
 
-    async def capabilities(self) -> GetCapabilitiesResponse: ...
+    async def capabilities(self) -> GetCapabilitiesResponse:
+        """What it judges with, and how many candidates it takes at once."""

@@ -36,7 +36,7 @@ class _Client:
 
 
 class EvaluatorClient(_Client):
-    """Blocks on each call. Threads may share one."""
+    """The methods of `Evaluator`, for an evaluator at an address. They block, and threads may share one."""
 
     _open_channel = staticmethod(open_channel)
 

@@ -25,14 +25,17 @@ current_client: ContextVar[str] = ContextVar("current_client", default="")
 
 
 def bearer(token: str) -> str:
+    """The value of the authorization header."""
     return f"Bearer {token}"
 
 
 def is_authorized(header: object, token: str | None) -> bool:
+    """Whether the header holds the token. With no token, every call is authorised."""
     return not token or hmac.compare_digest(str(header).encode(errors="replace"), bearer(token).encode())
 
 
 def is_loopback(host: str) -> bool:
+    """Whether only this machine can reach the host."""
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -40,5 +43,6 @@ def is_loopback(host: str) -> bool:
 
 
 def host_and_port(host: str, port: int) -> str:
+    """The address, with brackets around an IPv6 host."""
     host = host.strip("[]")
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

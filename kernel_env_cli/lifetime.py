@@ -20,7 +20,8 @@ def run_until_stopped(main: Coroutine[Any, Any, Result], parent_pid: int | None 
             # `nohup` asks that a hang-up change nothing.
             if stop is not signal.SIGHUP or signal.getsignal(stop) is not signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
-        # Polled: the kernel's own notice follows the parent's thread, not its process, and macOS has none.
+        # Linux can signal a parent's death, but does so when the parent's thread ends, and macOS can't.
+        # So poll.
         while parent_pid is not None and not task.done() and not task.cancelling():
             await asyncio.wait([task], timeout=_PARENT_POLL_S)
             if os.getppid() != parent_pid:

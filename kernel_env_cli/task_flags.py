@@ -5,8 +5,6 @@ from typing import Annotated
 
 from typer import Option
 
-from kernel_env.task_choice import join_difficulties, level_difficulty
-
 TaskIds = Annotated[list[str] | None, Option("--task", metavar="ID", help="Only this task. May be repeated.")]
 Levels = Annotated[list[int] | None, Option("--level", metavar="N", help="Only this level. May be repeated.")]
 DifficultyNames = Annotated[
@@ -24,4 +22,6 @@ Sample = Annotated[
 
 def chosen_difficulty(levels: Sequence[int] | None, names: Sequence[str] | None) -> str:
     """All that --level and --difficulty ask for: `--level 2` is short for `--difficulty level2`."""
+    from kernel_env.task_choice import join_difficulties, level_difficulty
+
     return join_difficulties([*map(level_difficulty, levels or ()), *(names or ())])

@@ -86,6 +86,7 @@ def _is_short(node: ast.AST) -> bool:
 
 
 def _likely_fault(module: ast.Module) -> str | None:
+    """What seems wrong with the module. It is certain only if the module `_is_plain`."""
     models = [node for node in module.body if isinstance(node, ast.ClassDef) and node.name == "ModelNew"]
     if not models and not any(_binds(node, "ModelNew") for node in ast.walk(module)):
         return "The code does not define ModelNew. Name your nn.Module class ModelNew."

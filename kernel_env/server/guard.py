@@ -13,13 +13,15 @@ from kernel_env.wire import AUTHORIZATION_HEADER, CLIENT_HEADER, TOKEN_VARIABLE,
 # A status travels in a header, and clients drop headers over 8 KiB. Escaping can triple its size.
 MAX_STATUS_BYTES = 2048
 MAX_CLIENT_NAME_CHARS = 128
-# Load balancers probe it without credentials, and it tells only whether the server is up.
+# Needs no token: load balancers probe it without one, and it tells only whether the server is up.
 _OPEN_SERVICE = "/grpc.health.v1.Health/"
 
 log = structlog.get_logger()
 
 
 class Guard(grpc.aio.ServerInterceptor):
+    """Checks each call's token, notes who the caller is, and turns what a handler raises into a status."""
+
     def __init__(self, token: str | None) -> None:
         self._token = token
         self._handlers: dict[str, grpc.RpcMethodHandler] = {}
@@ -34,7 +36,7 @@ class Guard(grpc.aio.ServerInterceptor):
             return await continuation(handler_call_details)
         headers = dict(handler_call_details.invocation_metadata)
         if not is_authorized(headers.get(AUTHORIZATION_HEADER), self._token):
-            # As a stream, so that it is refused before any message is read.
+            # A streaming handler starts before any message is read, so a stranger's data is never parsed.
             return grpc.stream_stream_rpc_method_handler(_refuse)
         if method not in self._handlers:
             handler = await continuation(handler_call_details)

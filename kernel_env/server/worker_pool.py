@@ -113,7 +113,7 @@ class _Worker:
             self._unsent.clear()
 
     async def _run(self, program: str) -> None:
-        command = sys.executable, "-I", "-S", "-c", program, *sys.path, _PACKAGES_FOLDER
+        command = sys.executable, "-I", "-S", "-c", program, *sys.path, str(_PACKAGES_FOLDER)
         pipe = asyncio.subprocess.PIPE
         try:
             # In a process group of its own, where a terminal's Ctrl-C does not reach it.

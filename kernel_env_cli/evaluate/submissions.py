@@ -71,6 +71,7 @@ class Sources:
         self._task_files: dict[Path, KernelTask] = {}
 
     def task(self, name: str) -> KernelTask:
+        """The task that is given as its source, as a file or by its id."""
         if "\n" in name.strip():
             return KernelTask(id=INLINE, source=name)
         name = name.strip()
@@ -87,6 +88,7 @@ class Sources:
         return task.id != INLINE
 
     def code(self, submission: Submission) -> str:
+        """The candidate's source. In a batch, text that names no file is itself the source."""
         name = submission.candidate.strip()
         if submission.line is None:
             return _read_code(name)
@@ -99,7 +101,7 @@ class Sources:
 
     def _find(self, name: str) -> Path | None:
         name = os.path.expanduser(name)  # noqa: PTH111
-        # Unlike pathlib's, this test takes any text, however long.
+        # The name may be source code, and pathlib raises an error for text that is too long for a path.
         return next((path for path in (self._folder / name, Path(name)) if os.path.isfile(path)), None)  # noqa: PTH113
 
 
@@ -113,7 +115,7 @@ def _task_in(path: Path) -> KernelTask:
 def _read_code(name: str) -> str:
     try:
         with open(sys.stdin.fileno() if name == STDIN else name, encoding="utf-8-sig") as file:  # noqa: PTH123
-            # One over the limit is enough to earn the verdict that says so.
+            # One character over the limit is enough to get the verdict "too long".
             return file.read(MAX_CODE_BYTES + 1)
     except UnicodeError as error:
         raise SetupError(f"{name} is not UTF-8 text: {error}") from error

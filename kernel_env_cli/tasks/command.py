@@ -8,7 +8,6 @@ import typer
 from typer import Argument, Option
 
 from kernel_env.service_options import EVALUATOR_FLAGS, ServiceOptions
-from kernel_env.task_choice import TaskChoice
 from kernel_env_cli.progress import progress_bar
 from kernel_env_cli.services import with_service_flags
 from kernel_env_cli.task_flags import (
@@ -52,6 +51,7 @@ def list_tasks(
         if any(context.params.values()):
             raise typer.BadParameter(f"put options after {context.invoked_subcommand!r}")
         return
+    from kernel_env.task_choice import TaskChoice
     from kernel_env_cli.tasks import listing
 
     choice = TaskChoice(
@@ -103,6 +103,7 @@ def audit(
     Exits with 1 if a task is flawed, broken or not runnable, and with 2 if the evaluator failed.
     """
     from kernel_env.local import evaluator_address
+    from kernel_env.task_choice import TaskChoice
     from kernel_env_cli.tasks.audit import run_audit
     from kernel_env_cli.tasks.listing import choose, load
 
