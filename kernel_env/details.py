@@ -22,6 +22,7 @@ def _field_for(holder: Descriptor, detail: Descriptor) -> str | None:
 
 
 def set_detail(holder: Holder, detail: Message) -> None:
+    """Puts the message in its own field of `holder`, or in `custom` if it has none."""
     if field := _field_for(holder.DESCRIPTOR, detail.DESCRIPTOR):
         getattr(holder, field).CopyFrom(detail)
     else:
@@ -37,6 +38,7 @@ def get_detail(holder: Holder, kind: type[Detail]) -> Detail | None:
 
 
 def detail_as_json(observation: Observation) -> dict[str, object]:
+    """The environment's own message in an observation, as JSON values."""
     if (name := observation.WhichOneof("detail")) is None:
         return {}
     try:

@@ -64,7 +64,7 @@ class Session(Player[Future[Observation]]):
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-        # Out of Ctrl-C's reach: a channel whose closing was interrupted hangs the process at its exit.
+        # In a thread, which Ctrl-C can't interrupt: a half-closed channel hangs the process at its exit.
         closing = threading.Thread(target=self._channel.close)
         closing.start()
         closing.join()
@@ -101,7 +101,7 @@ class Session(Player[Future[Observation]]):
             fault = self._read_stream()
             with self._changed:
                 unanswered, self._sent = list(self._sent.values()), {}
-                # A stream that never opened took nothing, and these would wait on it for ever.
+                # If the stream never opened, the due calls were never sent. They must count this fault too.
                 unanswered += self._take_due(until_bytes=None)
                 self._changed.notify_all()
             for call in unanswered:
