@@ -3,10 +3,10 @@
 import difflib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import yaml
 
@@ -54,7 +54,7 @@ def with_value(section: object, names: list[str], value: object) -> object:
 def convert(value: Any, kind: Any, name: str) -> Any:
     """`value` as the annotation `kind` wants it."""
     if is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
-        kinds = {item.name: item.type for item in fields(kind)}
+        kinds = get_type_hints(kind)
         section = f"{name}." if name else ""
         for key in value.keys() - kinds.keys():
             raise unknown_setting(key, list(kinds), section)

@@ -12,7 +12,7 @@ import torch
 
 from kernel_env.env_client import EnvClient
 from kernel_env.errors import SetupError
-from kernel_env.local import local_services
+from kernel_env.local import env_address
 from trainer import run_folder
 from trainer.chat import ChatFormat, user
 from trainer.config import TrainConfig
@@ -63,18 +63,12 @@ def train(config: TrainConfig) -> Path:
 
 @contextmanager
 def _env_service(config: TrainConfig, placement: Placement) -> Iterator[str]:
-    if config.env and config.services.flags():
-        flags = ", ".join(flag.partition("=")[0] for flag in config.services.flags())
-        raise SetupError(f"{flags} can't change the running service at {config.env}: give that to serve")
-    if config.env:
-        yield config.env
-        return
     options = replace(config.services, environment=config.environment)
-    if placement.trainer and not (options.gpus or options.evaluators):
+    if placement.trainer and not (config.env or options.gpus or options.evaluators):
         options = replace(options, gpus=",".join(map(str, placement.evaluator)))
         log.info("sharing the GPUs", trainer=placement.trainer, evaluator=placement.evaluator)
-    with local_services(options) as services:
-        yield services.env
+    with env_address(config.env, options) as address:
+        yield address
 
 
 def _check_tasks(config: TrainConfig, chat: ChatFormat, address: str) -> None:
