@@ -4,7 +4,6 @@ A built-in environment has a field in each `oneof`. Any other message travels in
 """
 
 from functools import cache
-from typing import TypeVar
 
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.json_format import MessageToDict
@@ -12,8 +11,7 @@ from google.protobuf.message import Message
 
 from kernel_env.v1.env_pb2 import Action, EpisodeState, Observation
 
-Detail = TypeVar("Detail", bound=Message)
-Holder = Action | Observation | EpisodeState
+type Holder = Action | Observation | EpisodeState
 
 
 @cache
@@ -29,7 +27,7 @@ def set_detail(holder: Holder, detail: Message) -> None:
         holder.custom.Pack(detail)
 
 
-def get_detail(holder: Holder, kind: type[Detail]) -> Detail | None:
+def get_detail[Detail: Message](holder: Holder, kind: type[Detail]) -> Detail | None:
     """The message of this type that `holder` carries, if it carries one."""
     if field := _field_for(holder.DESCRIPTOR, kind.DESCRIPTOR):
         return getattr(holder, field) if holder.HasField(field) else None  # type: ignore[arg-type]

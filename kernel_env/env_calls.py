@@ -4,7 +4,6 @@ import random
 import secrets
 import time
 from abc import ABC, abstractmethod
-from typing import Generic, TypeAlias, TypeVar
 
 from google.protobuf.message import Message
 from grpc import StatusCode
@@ -30,9 +29,8 @@ FIRST_CONTACT_S = 5.0
 _LONGEST_PAUSE_S = 2.0
 _ENVELOPE_BYTES = 64
 
-Answer = TypeVar("Answer")
 # "train", "eval", a `Split`, or None for the call's default.
-SplitName: TypeAlias = str | Split.ValueType | None
+type SplitName = str | Split.ValueType | None
 
 
 def new_episode_id() -> str:
@@ -49,7 +47,7 @@ def split_named(split: SplitName) -> Split.ValueType:
     return Split.Value(f"SPLIT_{split.upper()}")
 
 
-class Player(ABC, Generic[Answer]):
+class Player[Answer](ABC):
     """Resets and steps. A subclass gives the observation itself, a future of it, or a coroutine."""
 
     def reset(

@@ -4,14 +4,14 @@ import asyncio
 import os
 import signal
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 _PARENT_POLL_S = 0.2
 
-Result = TypeVar("Result")
 
-
-def run_until_stopped(main: Coroutine[Any, Any, Result], parent_pid: int | None = None) -> Result | None:
+def run_until_stopped[Result](
+    main: Coroutine[Any, Any, Result], parent_pid: int | None = None
+) -> Result | None:
     """Cancels `main` on each SIGINT, SIGTERM or SIGHUP, or when the parent ends, and then gives None."""
 
     async def supervise() -> Result | None:

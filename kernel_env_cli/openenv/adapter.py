@@ -39,14 +39,14 @@ class ReplyAction(Action):
     @model_validator(mode="before")
     @classmethod
     def _as_text(cls, action: object) -> object:
-        """verifiers decodes a reply that is JSON. It is still the model's turn, and must not end the run."""
+        """Turns a reply back into text. verifiers decodes one that happens to be JSON, which would fail."""
         if isinstance(action, dict) and isinstance(action.get("text"), str):
             return {"text": action["text"], "truncated": action.get("truncated") is True}
         return {"text": json.dumps(action.get("text", action) if isinstance(action, dict) else action)}
 
 
 class TextObservation(Observation):
-    """verifiers shows all of this to the model, so the task's id and the reward's parts are in the state."""
+    """Only what the model may see, since the verifiers library shows it every field."""
 
     text: str = Field(description="The prompt, then the feedback.")
     turn: int
@@ -54,6 +54,8 @@ class TextObservation(Observation):
 
 
 class EpisodeState(State):
+    """What a trainer may want to know of an episode, and the model should not see."""
+
     task_id: str = ""
     correct: bool = False
     discount: float | None = Field(default=None, description="The gamma that the environment states.")

@@ -51,7 +51,7 @@ class Outcome:
 
 
 def run_audit(address: str, entries: Sequence[TaskEntry], *, as_json: bool, record_only: bool) -> int:
-    """Gives the command's exit status."""
+    """Audits the tasks, prints what it finds, and gives the command's exit status."""
     outcomes: dict[str, Outcome] = {}
 
     def finished(outcome: Outcome) -> None:

@@ -26,6 +26,7 @@ def choose(catalog: Catalog, ids: Iterable[str], choice: TaskChoice) -> list[Tas
 
 
 def load(paths: Sequence[Path]) -> Catalog:
+    """The tasks under these paths. It says on standard error which files were skipped."""
     catalog = load_catalog(paths)
     for note in catalog.skipped_notes():
         print(note, file=sys.stderr)
@@ -46,6 +47,7 @@ def offered(environment: str, paths: Sequence[Path], ids: Sequence[str] = ()) ->
 
 
 def print_offered(tasks: Sequence[TaskSummary], *, as_json: bool) -> None:
+    """Prints any environment's tasks, with their difficulty and split."""
     if not as_json:
         _print_table("difficulty", {task.id: task.difficulty or "-" for task in tasks})
         return
@@ -54,6 +56,7 @@ def print_offered(tasks: Sequence[TaskSummary], *, as_json: bool) -> None:
 
 
 def print_kernel_tasks(entries: Sequence[TaskEntry], *, as_json: bool, with_source: bool) -> None:
+    """Prints kernel tasks, with their level and split. With `with_source`, --tasks can read the output."""
     if not (as_json or with_source):
         _print_table(
             "level", {entry.id: "-" if entry.level is None else str(entry.level) for entry in entries}
