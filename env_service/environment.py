@@ -4,16 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar
 
 from google.protobuf.message import Message
 
 from env_service.options import EnvOptions
+from env_service.rubrics import identify_rubric
 from kernel_env.evaluator import Evaluator
-from kernel_env.v1.env_pb2 import Reply
-
-StateT = TypeVar("StateT", bound=Message)
-ActionT = TypeVar("ActionT", bound=Message)
+from kernel_env.v1.env_pb2 import Observation, Reply
 
 
 @dataclass(frozen=True)
@@ -30,13 +28,15 @@ class Setup:
 
 @dataclass(frozen=True, slots=True)
 class TaskEntry:
+    """A task that an environment offers. Users filter by `difficulty`, which is any name without a comma."""
+
     id: str
     difficulty: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """Where an episode stands."""
+    """Which turn of which task is being played."""
 
     task_id: str
     # The turn being played, from 1. It is 0 at a reset.
@@ -66,7 +66,7 @@ class Outcome:
         return round(float(sum(self.scores.values())), 12)
 
 
-class Environment(ABC, Generic[StateT, ActionT]):
+class Environment[StateT: Message, ActionT: Message](ABC):
     """One object plays all episodes, so whatever an episode must remember goes in its `state` message.
 
     `reset` and `step` change `state` in place, and the service stores it with the turn. If they raise or are
@@ -79,6 +79,8 @@ class Environment(ABC, Generic[StateT, ActionT]):
     # The default gamma of a return. Below 1, early small rewards can outweigh a late large one.
     # None leaves it to the trainer, and suits an environment in which each turn is a whole attempt.
     discount: ClassVar[float | None] = 1.0
+    # The name that `rubric_name` gives when the operator chose no rubric.
+    default_rubric: ClassVar[str] = "default"
     needs_evaluator: ClassVar[bool] = False
     # Stored, so later releases must be able to read it. Clients see only what `show_state` gives.
     state_type: type[StateT]
@@ -87,6 +89,15 @@ class Environment(ABC, Generic[StateT, ActionT]):
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
+
+    @property
+    def rubric_name(self) -> str:
+        """The name or import path to pass to `load_rubric`."""
+        return self.setup.rubric or self.default_rubric
+
+    def describe_rubric(self) -> str:
+        """Stored with each episode. After a restart, a step is refused if this has changed. Called once."""
+        return identify_rubric(self.rubric_name)
 
     @classmethod
     def claims(cls, path: Path) -> bool:
@@ -102,7 +113,7 @@ class Environment(ABC, Generic[StateT, ActionT]):
         return False
 
     async def is_drawable(self, task_id: str) -> bool:
-        """Whether a draw may give this task. A fault must raise, or it would change what a seed picks."""
+        """Whether a draw may give this task. Raise on a passing fault, so that a seed keeps its task."""
         return True
 
     @abstractmethod
@@ -111,11 +122,20 @@ class Environment(ABC, Generic[StateT, ActionT]):
 
     @abstractmethod
     async def step(self, turn: Turn, state: StateT, action: Reply | ActionT) -> Outcome:
-        """Plays one turn. A `Reply` is as sampled: pass its text through `strip_thinking`."""
+        """Plays one turn. A `Reply` is as sampled: `kernel_env.replies.answer_text` reads it."""
 
     def show_state(self, state: StateT) -> Message | None:
         """What GetState tells a client, which must give no answer away."""
         return None
 
+    def shrink(self, observation: Observation) -> None:
+        """Removes from an observation, before it is stored, what `restore` can put back."""
+        return
+
+    def restore(self, observation: Observation, state: StateT) -> None:
+        """Undoes `shrink` when a call is repeated. `state` is the episode's latest, so it may be later."""
+        return
+
     async def close(self) -> None:
         """Frees what the environment holds, when the service stops."""
+        return

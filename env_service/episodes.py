@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
 
 from google.protobuf.message import Message
 from grpc import StatusCode
@@ -30,21 +29,21 @@ from kernel_env.v1.env_pb2 import (
 )
 
 MAX_CALL_BYTES = 1024**3
-_Request = TypeVar("_Request", ResetRequest, StepRequest)
 
 
 class Episodes:
-    """Each method raises `StatusError` with the codes that env.proto lists."""
+    """The env service's calls. Each method raises `StatusError` with the codes that env.proto lists."""
 
     def __init__(
         self, environments: Sequence[Environment], store: Store, events: EventLog | None, options: EnvOptions
     ) -> None:
         self._main = environments[0]
         self._environments = {each.name.lower(): each for each in environments}
-        # A command knows a user's environment only by the import path that it was given.
+        # A user's own environment also answers to its import path, which is all that a command knows of it.
         by_kind = {type(each): each for each in environments}
         self._environments |= {name.lower(): by_kind[find_environment(name)] for name in options.environments}
         self._indexes = {each.name: TaskIndex(each) for each in environments}
+        self._rubrics = {each.name: each.describe_rubric() for each in environments}
         self._store = store
         self._events = events
         self._options = options
@@ -53,6 +52,7 @@ class Episodes:
         self.open = OpenEpisodes(store, options)
 
     def list_tasks(self, request: ListTasksRequest) -> ListTasksResponse:
+        """One page of an environment's tasks."""
         return self._indexes[self._environment(request.environment).name].page(request)
 
     async def describe_environment(self, name: str) -> DescribeEnvironmentResponse:
@@ -64,12 +64,15 @@ class Episodes:
         return description
 
     async def reset(self, request: ResetRequest) -> Observation:
+        """Starts an episode, or gives the first answer again to a repeat."""
         return await self._admit(self._reset, request, request.episode_id or new_episode_id())
 
     async def step(self, request: StepRequest) -> Observation:
+        """Plays a turn, or gives the first answer again to a repeat."""
         return await self._admit(self._step, request, request.episode_id)
 
     async def state(self, episode_id: str) -> EpisodeState:
+        """The episode so far, as a client may see it."""
         episode = await self.open.get(episode_id)
         environment = self._environment(episode.environment, StatusCode.FAILED_PRECONDITION)
         shown = EpisodeState(
@@ -85,8 +88,8 @@ class Episodes:
             set_detail(shown, detail)
         return shown
 
-    async def _admit(
-        self, play: Callable[[_Request, str], Awaitable[Observation]], request: _Request, episode_id: str
+    async def _admit[Request: (ResetRequest, StepRequest)](
+        self, play: Callable[[Request, str], Awaitable[Observation]], request: Request, episode_id: str
     ) -> Observation:
         size = request.ByteSize()
         self._calls += 1
@@ -118,7 +121,7 @@ class Episodes:
         if request.episode_id and (first := await self._store.turn(episode_id, 0)):
             if first.request_digest != digest:
                 raise StatusError(StatusCode.ALREADY_EXISTS, f"another request began episode {episode_id}")
-            return _answer_again(first)
+            return await self._answer_again(first)
         operators_turns = self._options.max_turns if environment is self._main else None
         max_turns = request.max_turns or operators_turns or environment.default_max_turns
         async with self.open.room_for_another():
@@ -137,8 +140,9 @@ class Episodes:
         if 0 < request.turn <= episode.turn:
             first = await self._store.turn(episode_id, request.turn)
             if first and first.request_digest == digest:
-                return _answer_again(first)
+                return await self._answer_again(first)
         requests.check_is_next(episode, request.turn)
+        requests.check_rubric(episode, self._rubrics[environment.name])
         turn = Turn(episode.task_id, episode.turn + 1, episode.max_turns)
         state = environment.state_type.FromString(episode.state)
         outcome = await environment.step(turn, state, action)
@@ -165,14 +169,24 @@ class Episodes:
             done=observation.done,
             state=state.SerializeToString(),
             updated_at=time.time(),
+            rubric=self._rubrics[environment.name],
         )
-        played = PlayedTurn(
-            episode_id, turn.number, digest, observation.reward, observation.SerializeToString()
-        )
+        stored = Observation()
+        stored.CopyFrom(observation)
+        environment.shrink(stored)
+        played = PlayedTurn(episode_id, turn.number, digest, observation.reward, stored.SerializeToString())
         await self._store.save(episode, played)
         self.open.put(episode)
         if self._events:
             self._events.add(environment.name, observation, outcome.log)
+        return observation
+
+    async def _answer_again(self, first: PlayedTurn) -> Observation:
+        metrics.REPEATS.inc()
+        observation = Observation.FromString(first.observation)
+        episode = await self.open.get(first.episode_id)
+        environment = self._environment(episode.environment, StatusCode.FAILED_PRECONDITION)
+        environment.restore(observation, environment.state_type.FromString(episode.state))
         return observation
 
     def _environment(self, name: str, code: StatusCode = StatusCode.INVALID_ARGUMENT) -> Environment:
@@ -204,8 +218,3 @@ def _observation(episode_id: str, turn: Turn, outcome: Outcome, discount: float 
     if outcome.detail is not None:
         set_detail(observation, outcome.detail)
     return observation
-
-
-def _answer_again(first: PlayedTurn) -> Observation:
-    metrics.REPEATS.inc()
-    return Observation.FromString(first.observation)

@@ -31,6 +31,7 @@ class EventLog:
             raise SetupError(f"can't open the event log {path}: {error.strerror}") from error
 
     def add(self, environment: str, observation: Observation, fields: Mapping[str, object]) -> None:
+        """Queues a line. The lines of one pass of the event loop are written together."""
         if not self._lines:
             asyncio.get_running_loop().call_soon(self._flush)
         event = {

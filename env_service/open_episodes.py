@@ -1,4 +1,4 @@
-"""The episodes in memory, and whose turn it is to work on each."""
+"""The episodes in memory, and a lock on each."""
 
 import asyncio
 import time
@@ -56,6 +56,7 @@ class OpenEpisodes:
             self._starting -= 1
 
     async def get(self, episode_id: str) -> Episode:
+        """The episode, from memory or else from the store. NOT_FOUND if neither has it."""
         if episode_id in self._episodes:
             return self._episodes[episode_id][0]
         episode = await self._store.episode(episode_id)
@@ -65,15 +66,17 @@ class OpenEpisodes:
         return episode
 
     def put(self, episode: Episode) -> None:
+        """Notes an episode's latest turn, once that is stored. A finished episode leaves memory."""
         self._episodes.pop(episode.id, None)
         if not episode.done:
             self._episodes[episode.id] = episode, time.monotonic()
-        # An episode that comes back is never refused, so another makes way.
+        # A step on an episode from the store is never refused, so at the limit the oldest leaves memory.
         if len(self._episodes) > self._options.max_open_episodes:
             self._episodes.popitem(last=False)
         metrics.OPEN_EPISODES.set(len(self._episodes))
 
     def drop_idle(self) -> None:
+        """Frees the memory of episodes unused for `idle_s`. They stay in the store."""
         oldest_kept = time.monotonic() - self._options.idle_s
         while self._episodes and next(iter(self._episodes.values()))[1] < oldest_kept:
             self._episodes.popitem(last=False)

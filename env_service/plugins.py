@@ -7,7 +7,7 @@ from pathlib import Path
 
 def import_object(path: str) -> object:
     """The object at "module:name". The module may also lie in the working directory."""
-    # An installed command does not search the working directory. Last place lets it shadow nothing.
+    # An installed command does not search the working directory. Put last, it can't hide a package.
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     try:

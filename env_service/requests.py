@@ -17,6 +17,7 @@ _EPISODE_ID = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
 
 
 def check_limits(request: ResetRequest, episode_id: str) -> None:
+    """Refuses a reset whose episode id or `max_turns` is not allowed."""
     if not _EPISODE_ID.fullmatch(episode_id):
         raise StatusError(
             StatusCode.INVALID_ARGUMENT, 'episode_id may have up to 128 letters, digits and "-_.:/"'
@@ -28,6 +29,7 @@ def check_limits(request: ResetRequest, episode_id: str) -> None:
 
 
 def check_is_next(episode: Episode, turn: int) -> None:
+    """Refuses a step unless it plays the episode's next turn. Turn 0 stands for that one."""
     if episode.done:
         why = f"is over: it ended at turn {episode.turn}"
     elif 0 < turn <= episode.turn:
@@ -39,7 +41,18 @@ def check_is_next(episode: Episode, turn: int) -> None:
     raise StatusError(StatusCode.FAILED_PRECONDITION, f"episode {episode.id} {why}")
 
 
+def check_rubric(episode: Episode, rubric: str) -> None:
+    """Refuses to go on under another rubric, since the episode's rewards would mix two scales."""
+    if episode.rubric not in (None, rubric):
+        message = (
+            f"episode {episode.id} began under the rubric {episode.rubric}, and the service now has "
+            f"{rubric}: start a new episode, or restart the service with the old rubric"
+        )
+        raise StatusError(StatusCode.FAILED_PRECONDITION, message)
+
+
 def read_action(environment: Environment, action: Action) -> Message:
+    """The raw reply, or the environment's own typed action."""
     if action.HasField("reply"):
         return action.reply
     kind = environment.action_type

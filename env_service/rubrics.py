@@ -1,24 +1,25 @@
 """Rubrics: named parts that each score a turn, and that add up to its reward."""
 
+import hashlib
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from pathlib import Path
 
 from env_service.plugins import import_object
 
-# What an environment knows about a finished turn, such as a kernel's `Verdict`.
-Result = TypeVar("Result")
-
 
 @dataclass(frozen=True)
-class Part(Generic[Result]):
+class Part[Result]:
+    """Scores a `Result`: what an environment knows about a finished turn, such as a kernel's `Verdict`."""
+
     name: str
     score: Callable[[Result], float]
     weight: float = 1.0
 
 
 @dataclass(frozen=True)
-class Rubric(Generic[Result]):
+class Rubric[Result]:
     """Build one from `part`s with `+` and `*`, as in `0.3 * part("correct", is_correct) + other`."""
 
     parts: tuple[Part[Result], ...]
@@ -38,12 +39,12 @@ class Rubric(Generic[Result]):
         return {each.name: each.weight * each.score(result) for each in self.parts}
 
 
-def part(name: str, score: Callable[[Result], float]) -> Rubric[Result]:
+def part[Result](name: str, score: Callable[[Result], float]) -> Rubric[Result]:
     """A rubric of one part."""
     return Rubric((Part(name, score),))
 
 
-def load_rubric(name: str, built_in: Mapping[str, Rubric[Result]]) -> Rubric[Result]:
+def load_rubric[Result](name: str, built_in: Mapping[str, Rubric[Result]]) -> Rubric[Result]:
     """A built-in rubric, or the `Rubric` or plain scoring function at an import path."""
     if name.lower() in built_in:
         return built_in[name.lower()]
@@ -55,3 +56,14 @@ def load_rubric(name: str, built_in: Mapping[str, Rubric[Result]]) -> Rubric[Res
     if callable(found):
         return part(name.rpartition(":")[2], found)
     raise ValueError(f"{name!r} is neither a Rubric nor a function")
+
+
+def identify_rubric(name: str) -> str:
+    """Tells one loaded rubric from another: by name, and for a user's own also by the text of its file."""
+    module, is_own, _ = name.partition(":")
+    if not is_own:
+        return name.lower()
+    file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    if not file.is_file():
+        return name
+    return f"{name} (file {hashlib.sha256(file.read_bytes()).hexdigest()[:12]})"

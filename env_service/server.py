@@ -29,6 +29,8 @@ log = structlog.get_logger()
 
 
 class EnvServicer(EnvServiceServicer):
+    """Hands each gRPC call to `Episodes`."""
+
     def __init__(self, episodes: Episodes) -> None:
         self._episodes = episodes
         self._streams: set[RolloutStream] = set()
@@ -66,7 +68,7 @@ class EnvServicer(EnvServiceServicer):
             stream.close()
 
     def drain(self) -> None:
-        """An open stream would otherwise keep the server waiting, and go on bringing work."""
+        """Ends each stream once its calls are answered. An open one would keep the server from stopping."""
         self._draining = True
         for stream in self._streams:
             stream.drain()

@@ -36,6 +36,8 @@ class Episode(NamedTuple):
     state: bytes
     # Seconds since the epoch.
     updated_at: float
+    # The environment's `describe_rubric`. None for an episode that was last played under format 1.
+    rubric: str | None = None
 
 
 class PlayedTurn(NamedTuple):
@@ -59,8 +61,10 @@ class _Batch:
 
 
 class Store:
-    """Statements run on the event loop, where each takes microseconds; on a thread, each would queue for the
-    GIL. Only the commit, which waits for the disk, runs on a thread, and reads wait for it.
+    """The episodes and their turns, on the disk.
+
+    Statements run on the event loop: each takes microseconds, and on a thread would wait longer for the GIL.
+    Only the commit, which waits for the disk, runs on a thread, and reads wait until it has ended.
     """
 
     def __init__(self, path: Path | None) -> None:
@@ -72,7 +76,7 @@ class Store:
         self._writer: asyncio.Task[None] | None = None
 
     async def save(self, episode: Episode, turn: PlayedTurn) -> None:
-        """Returns once both are on the disk. It ignores cancellation, since the caller must learn that."""
+        """Returns once both are on the disk. It can't be cancelled: the caller must know if they are."""
         batch = self._batch()
         batch.episodes.append(episode)
         batch.turns.append(turn)
@@ -159,9 +163,9 @@ class Store:
         self._db.executemany("DELETE FROM turns WHERE episode_id = ?", batch.expired)
         self._db.executemany("DELETE FROM episodes WHERE id = ?", batch.expired)
         self._db.executemany(
-            "INSERT INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
+            "INSERT INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
             "turn = excluded.turn, done = excluded.done, state = excluded.state, "
-            "updated_at = excluded.updated_at",
+            "updated_at = excluded.updated_at, rubric = excluded.rubric",
             batch.episodes,
         )
         self._db.executemany("INSERT INTO turns VALUES (?, ?, ?, ?, ?)", batch.turns)

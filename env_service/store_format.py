@@ -4,8 +4,10 @@ import sqlite3
 from pathlib import Path
 
 from kernel_env.errors import SetupError
+from kernel_env.v1.env_pb2 import Observation
+from kernel_env.v1.sql_pb2 import SqlState
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"KENV", "big")
 _SCHEMA = f"""
 BEGIN;
@@ -17,7 +19,8 @@ CREATE TABLE episodes (
     turn INTEGER NOT NULL,
     done INTEGER NOT NULL,
     state BLOB NOT NULL,
-    updated_at REAL NOT NULL
+    updated_at REAL NOT NULL,
+    rubric TEXT
 );
 CREATE INDEX episodes_by_age ON episodes (updated_at);
 CREATE TABLE turns (
@@ -75,3 +78,28 @@ def _prepare(db: sqlite3.Connection, path: Path | None) -> None:
     )
     if not tables:
         db.executescript(_SCHEMA)
+    elif version == 1:
+        _upgrade_from_format_1(db)
+
+
+def _upgrade_from_format_1(db: sqlite3.Connection) -> None:
+    """Adds each episode's rubric, which format 1 did not record, and each open SQL episode's question."""
+
+    def with_question(state: bytes, first_observation: bytes) -> bytes:
+        # Joined messages merge. A user's own environment named "sql" has no question, and gains nothing.
+        question = Observation.FromString(first_observation).sql.question
+        return state + SqlState(question=question).SerializeToString()
+
+    db.create_function("with_question", 2, with_question)
+    # One transaction, so that a crash leaves the store as it was.
+    db.executescript(
+        """
+        BEGIN;
+        ALTER TABLE episodes ADD COLUMN rubric TEXT;
+        UPDATE episodes SET state = with_question(
+            state, (SELECT observation FROM turns WHERE episode_id = episodes.id AND turn = 0)
+        ) WHERE environment = 'sql' AND NOT done;
+        PRAGMA user_version = 2;
+        COMMIT;
+        """
+    )

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import override
 
-from env_service.countdown.arithmetic import MAX_CHARS, BadExpression, evaluate
+from env_service.countdown.answers import find_mistake
+from env_service.countdown.arithmetic import MAX_CHARS
 from env_service.countdown.puzzles import DIFFICULTIES, Puzzle, generate_puzzles, parse_puzzle
 from env_service.environment import Environment, Outcome, Setup, TaskEntry, Turn
-from env_service.markup import without_markup
+from env_service.reading.markup import tagged_answer
 from env_service.rubrics import Rubric, load_rubric, part
-from kernel_env.replies import strip_thinking
+from kernel_env.replies import answer_text
 from kernel_env.v1.countdown_pb2 import CountdownAction, CountdownObservation, CountdownState
 from kernel_env.v1.env_pb2 import Reply
 
@@ -17,7 +19,8 @@ _PROMPT = (
     "Use the numbers {numbers} to reach {target}. Use each number exactly once, with + - * / and brackets. "
     "Give only the expression inside answer tags, such as <answer>(1 + 2) * 3</answer>."
 )
-_OPEN, _CLOSE = b"<answer>", b"</answer>"
+_NO_TAGS = "the reply has no <answer>...</answer>"
+_CUT_OFF = "the reply was cut off by the token limit"
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,11 @@ RUBRICS = {"countdown": 0.9 * _correct + 0.1 * _format, "correctness": _correct}
 
 
 class CountdownEnvironment(Environment[CountdownState, CountdownAction]):
+    """A model combines the given numbers to reach a target."""
+
     name = "countdown"
     default_max_turns = 1
+    default_rubric = "countdown"
     state_type = CountdownState
     action_type = CountdownAction
 
@@ -44,25 +50,33 @@ class CountdownEnvironment(Environment[CountdownState, CountdownAction]):
         super().__init__(setup)
         if setup.tasks:
             raise ValueError(f"countdown makes its own puzzles, and can't load {setup.tasks[0]}")
-        self._rubric = load_rubric(setup.rubric or "countdown", RUBRICS)
+        self._rubric = load_rubric(self.rubric_name, RUBRICS)
 
+    @override
     def tasks(self) -> Iterator[TaskEntry]:
         for difficulty, (size, count) in DIFFICULTIES.items():
             for puzzle in islice(generate_puzzles(size, seed=size), count):
                 yield TaskEntry(puzzle.id, difficulty)
 
+    @override
     def has_unlisted_task(self, task_id: str) -> bool:
         return parse_puzzle(task_id) is not None
 
+    @override
     async def reset(self, turn: Turn, state: CountdownState) -> Outcome:
         puzzle = _puzzle(turn)
         prompt = _PROMPT.format(numbers=list(puzzle.numbers), target=puzzle.target)
         return Outcome(prompt, CountdownObservation(numbers=puzzle.numbers, target=puzzle.target))
 
+    @override
     async def step(self, turn: Turn, state: CountdownState, action: Reply | CountdownAction) -> Outcome:
         puzzle = _puzzle(turn)
-        expression = _last_answer(action.text) if isinstance(action, Reply) else action.expression
-        mistake = _mistake(expression, puzzle)
+        expression = tagged_answer(answer_text(action)) if isinstance(action, Reply) else action.expression
+        if expression is None:
+            mistake: str | None = _CUT_OFF if isinstance(action, Reply) and action.truncated else _NO_TAGS
+        else:
+            expression = expression.strip()
+            mistake = find_mistake(expression, puzzle)
         result = CountdownResult(not mistake, first_tagged=expression is not None and not state.tagged)
         state.tagged |= result.first_tagged
         shown = expression and expression[:MAX_CHARS]
@@ -74,6 +88,7 @@ class CountdownEnvironment(Environment[CountdownState, CountdownAction]):
             done=result.correct,
         )
 
+    @override
     def show_state(self, state: CountdownState) -> CountdownState:
         return state
 
@@ -82,32 +97,3 @@ def _puzzle(turn: Turn) -> Puzzle:
     puzzle = parse_puzzle(turn.task_id)
     assert puzzle, "the service starts episodes only on known tasks"
     return puzzle
-
-
-def _last_answer(reply: str) -> str | None:
-    """Only one answer counts, so a reply can't hedge."""
-    # As bytes, whose length `lower` keeps.
-    text = strip_thinking(reply).encode()
-    lower = text.lower()
-    start = lower.rfind(_OPEN, 0, max(lower.rfind(_CLOSE), 0))
-    return None if start < 0 else text[start + len(_OPEN) : lower.find(_CLOSE, start)].decode().strip()
-
-
-def _without_target(expression: str, target: int) -> str:
-    """One side of an equation whose other side is the target."""
-    left, equals, right = (side.strip() for side in expression.partition("="))
-    return left if right == str(target) else right if equals and left == str(target) else expression
-
-
-def _mistake(expression: str | None, puzzle: Puzzle) -> str | None:
-    if expression is None:
-        return "the reply has no <answer>...</answer>"
-    try:
-        evaluated = evaluate(_without_target(without_markup(expression).strip("`$"), puzzle.target))
-    except BadExpression as error:
-        return str(error)
-    if sorted(evaluated.numbers) != sorted(puzzle.numbers):
-        return f"it uses {list(evaluated.numbers)}, not each of {list(puzzle.numbers)} exactly once"
-    if evaluated.value != puzzle.target:
-        return f"it gives {evaluated.value}, not {puzzle.target}"
-    return None

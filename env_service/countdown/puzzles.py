@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from random import Random
 
-# From a difficulty to the numbers in a puzzle, and the puzzles on offer.
+# For each difficulty: how many numbers a puzzle has, and how many puzzles there are.
 DIFFICULTIES = {"easy": (2, 2000), "medium": (3, 4000), "hard": (4, 4000)}
 MAX_NUMBER = 99
 MAX_TARGET = 200
@@ -15,6 +15,8 @@ _TASK_ID = re.compile(r"([0-9]{1,6}(?:,[0-9]{1,6}){1,9})=([0-9]{1,9})")
 
 @dataclass(frozen=True, slots=True)
 class Puzzle:
+    """The numbers to use, and the value to reach."""
+
     numbers: tuple[int, ...]
     target: int
 
@@ -25,6 +27,7 @@ class Puzzle:
 
 
 def parse_puzzle(task_id: str) -> Puzzle | None:
+    """The puzzle that an id spells out, or None if it is no puzzle's id."""
     match = _TASK_ID.fullmatch(task_id)
     return Puzzle(tuple(map(int, match[1].split(","))), int(match[2])) if match else None
 

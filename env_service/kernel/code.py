@@ -1,73 +1,74 @@
 """Finds the code in a model's reply."""
 
-from collections.abc import Iterator
+import json
+import re
+import signal
 
-from kernel_env.replies import strip_thinking
+from grpc import StatusCode
 
-MAX_FENCES = 2_000
-_FENCE = "```"
+from env_service.kernel import join_worker
+from env_service.reading.fences import CodeBlock, UnreadableReply, dedent, fenced_blocks, indented_blocks
+from env_service.reading.markup import tagged_answer
+from kernel_env.errors import StatusError
+from kernel_env.precheck.pool import CPU_LIMIT_S
+from kernel_env.replies import plain_lines, strip_thinking
+from kernel_env.server.worker_pool import WorkerEnded, WorkerPool
+
 _PYTHON = ("python", "py", "python3")
+_MAY_BE_PYTHON = (*_PYTHON, "triton", "")
+_DEFINES_MODEL = re.compile(r"\n(?:[ \t]*+class[ \t]+ModelNew\b|ModelNew[ \t]*=)")
+_UNINDENTED_CODE = re.compile(r"^(?:import \w|from \S+ import |def \w|class \w)", re.MULTILINE)
+_JOIN_WORKERS = 2
 
 
-class UnreadableReply(Exception):
-    """Its message is for the model."""
+class CodeReader:
+    """Reads the module that a reply means, which may be spread over several fences."""
+
+    def __init__(self) -> None:
+        # Telling which fences belong together takes Python's parser, which some code stalls for seconds.
+        self._workers = WorkerPool(join_worker.__name__, [CPU_LIMIT_S], _JOIN_WORKERS)
+
+    async def read(self, reply: str) -> str:
+        """The module's source. Raises `UnreadableReply` if the reply has no answer to read."""
+        blocks = code_blocks(reply)
+        if len(blocks) == 1:
+            return blocks[0]
+        try:
+            return (await self._workers.ask(json.dumps(blocks).encode())).decode()
+        except WorkerEnded as ended:
+            if ended.status in (-signal.SIGPROF, -signal.SIGSEGV):
+                return blocks[-1]
+            raise StatusError(StatusCode.UNAVAILABLE, f"the reply could not be read: {ended}") from ended
+
+    async def close(self) -> None:
+        """Stops the workers."""
+        await self._workers.close()
 
 
-def clean(text: str) -> str:
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+def code_blocks(reply: str) -> list[str]:
+    """The block that is the model's answer, last, after the earlier blocks that it might need."""
+    answer = plain_lines(strip_thinking(reply))
+    if reply and not answer:
+        raise UnreadableReply(
+            "The reply has no answer outside its thinking. Close the thinking, then write the module."
+        )
+    blocks = fenced_blocks(answer)
+    if not blocks:
+        answer = tagged_answer(answer) or answer
+        if _UNINDENTED_CODE.search(answer):
+            return [dedent(answer)]
+        return _up_to_the_model(indented_blocks(answer)) or [dedent(answer)]
+    # With no ModelNew, the block that is most likely Python earns the most useful feedback.
+    return _up_to_the_model(blocks) or [min(reversed(blocks), key=_unlike_python).code]
 
 
-def read_code(reply: str) -> str:
-    """The last Python fence, else the last plain one, else the last of any kind, else the whole answer."""
-    answer = clean(strip_thinking(reply))
-    if not answer and "<think>" in reply.rpartition("</think>")[2]:
-        raise UnreadableReply("The reply never closes <think>, so it has no answer.")
-    if answer.count(_FENCE) > MAX_FENCES:
-        raise UnreadableReply(f"The reply has over {MAX_FENCES:,} code fences. Answer with one Python block.")
-    last = {}
-    for language, block in _blocks(answer):
-        last[0 if language in _PYTHON else 2 if language else 1] = block
-    return (last[min(last)] if last else answer).removeprefix("\ufeff").strip()
+def _up_to_the_model(blocks: list[CodeBlock]) -> list[str]:
+    """The last block that defines ModelNew, after the Python blocks before it. Empty if none does."""
+    for place, block in reversed(list(enumerate(blocks))):
+        if block.language != "diff" and _DEFINES_MODEL.search(f"\n{block.code}"):
+            return [*(each.code for each in blocks[:place] if each.language in _MAY_BE_PYTHON), block.code]
+    return []
 
 
-def _blocks(text: str) -> Iterator[tuple[str, str]]:
-    """Each fenced block's language and text: Markdown's rules, and the slips that models make in them."""
-    opener, language, indent, start = "", "", "", 0
-    for line_start, before, ticks, after in _fence_lines(text):
-        line_end = line_start + len(before) + len(ticks) + len(after)
-        words = after.split(maxsplit=1)
-        if not opener:
-            # After prose, "```python" opens a block only if it ends the line.
-            if "`" not in after and (not before.strip() or (len(words) == 1 and words[0].isalnum())):
-                opener, language, start = ticks, words[0].lower() if words else "", line_end + 1
-                indent = before.removesuffix(before.lstrip())
-        elif len(ticks) >= len(opener) and _closes(before, after, len(indent)):
-            yield language, _dedent(text[start : line_start + len(before)], indent)
-            opener = ""
-    if opener:
-        yield language, _dedent(text[start:], indent)
-
-
-def _dedent(block: str, indent: str) -> str:
-    """A block inside a list item is indented as its fence is."""
-    if indent and block.lstrip("\n").startswith(indent):
-        return f"\n{block}".replace(f"\n{indent}", "\n")
-    return block
-
-
-def _closes(before: str, after: str, opener_indent: int) -> bool:
-    if before.strip():
-        return not after.strip() and "#" not in before
-    # One that is indented further, or that names a language, belongs to the code, as in a docstring.
-    return len(before) < opener_indent + 4 and not after[:1].strip()
-
-
-def _fence_lines(text: str) -> Iterator[tuple[int, str, str, str]]:
-    """For each line with a fence: where it starts, the text before the backticks, those, and the rest."""
-    end = 0
-    while (found := text.find(_FENCE, end)) >= 0:
-        start = text.rfind("\n", 0, found) + 1
-        if (end := text.find("\n", found)) < 0:
-            end = len(text)
-        after = text[found:end].lstrip("`")
-        yield start, text[start:found], text[found : end - len(after)], after
+def _unlike_python(block: CodeBlock) -> int:
+    return 0 if block.language in _PYTHON else 2 if block.language else 1

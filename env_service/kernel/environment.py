@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Awaitable, Iterator
-from typing import TypeVar
+from typing import override
 
 import structlog
 from grpc import StatusCode
@@ -11,13 +11,15 @@ from grpc import StatusCode
 from env_service import metrics
 from env_service.environment import Environment, Outcome, Setup, TaskEntry, Turn
 from env_service.kernel import rubrics
-from env_service.kernel.code import UnreadableReply, clean, read_code
+from env_service.kernel.code import CodeReader
 from env_service.kernel.descriptions import Descriptions
 from env_service.kernel.prompt import write_prompt
 from env_service.kernel_tasks.catalog import load_catalog
+from env_service.reading.fences import UnreadableReply
 from env_service.rubrics import load_rubric
 from kernel_env.errors import StatusError
 from kernel_env.precheck.pool import SharedPrecheck
+from kernel_env.replies import plain_lines
 from kernel_env.task_choice import level_difficulty
 from kernel_env.v1.env_pb2 import Reply
 from kernel_env.v1.evaluator_pb2 import Backend, EvaluateRequest
@@ -31,16 +33,18 @@ _CUT_OFF = (
     "Think and write less, and answer with the whole module."
 )
 _NOT_JUDGED = dict.fromkeys(("stage", "code_sha", "gpu_id", "eval_s", "queue_wait_s"))
-_Answer = TypeVar("_Answer")
 
 log = structlog.get_logger()
 
 
 class KernelEnvironment(Environment[KernelState, KernelAction]):
+    """A model rewrites a PyTorch module in Triton, and gets a verdict on each attempt."""
+
     name = "kernel"
     default_max_turns = 4
     discount = None
     needs_evaluator = True
+    default_rubric = rubrics.DEFAULT
     state_type = KernelState
     action_type = KernelAction
 
@@ -49,7 +53,7 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
         if setup.evaluator is None:
             raise ValueError("the kernel environment needs an evaluator")
         self._evaluator = setup.evaluator
-        self._rubric = load_rubric(setup.rubric or rubrics.DEFAULT, rubrics.RUBRICS)
+        self._rubric = load_rubric(self.rubric_name, rubrics.RUBRICS)
         if setup.options.partial_credit:
             self._rubric += rubrics.PARTIAL_CREDIT
         self._catalog = load_catalog(setup.tasks)
@@ -57,16 +61,24 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
             log.warning("tasks_skipped", note=note)
         self._descriptions = Descriptions(setup.evaluator)
         self._precheck = SharedPrecheck()
+        self._reader = CodeReader()
         self._undrawable: set[tuple[str, Backend.ValueType]] = set()
 
+    @override
+    def describe_rubric(self) -> str:
+        return super().describe_rubric() + " with partial credit" * self.setup.options.partial_credit
+
+    @override
     def tasks(self) -> Iterator[TaskEntry]:
         for entry in self._catalog:
             yield TaskEntry(entry.id, level_difficulty(entry.level))
 
+    @override
     def has_unlisted_task(self, task_id: str) -> bool:
         # The catalog's own NOT_FOUND names the nearest ids.
         return bool(self._catalog.entry(task_id))
 
+    @override
     async def is_drawable(self, task_id: str) -> bool:
         key = (task_id, (await _from_evaluator(self._evaluator.capabilities())).backend)
         if key not in self._undrawable and (why := await self._why_undrawable(*key)):
@@ -75,6 +87,7 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
             self._undrawable.add(key)
         return key not in self._undrawable
 
+    @override
     async def reset(self, turn: Turn, state: KernelState) -> Outcome:
         task = self._catalog.task(turn.task_id)
         capabilities = await _from_evaluator(self._evaluator.capabilities())
@@ -91,15 +104,16 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
         prompt = write_prompt(task, description, capabilities, state, turn.max_turns)
         return Outcome(prompt, KernelObservation(), log=_NOT_JUDGED)
 
+    @override
     async def step(self, turn: Turn, state: KernelState, action: Reply | KernelAction) -> Outcome:
         task = self._task_as_at_reset(turn.task_id, state)
         truncated = isinstance(action, Reply) and action.truncated
-        code, verdict = _read(action)
+        code, verdict = await self._read(action)
         if verdict is None:
             verdict = await self._precheck.check(code)
         if verdict is None:
             request = EvaluateRequest(task=task, code=code, policy=state.policy, baseline=state.baseline)
-            verdict = _sound(await _from_evaluator(self._evaluator.evaluate(request)))
+            verdict = _consistent(await _from_evaluator(self._evaluator.evaluate(request)))
         shown = KernelObservation(verdict=verdict, code_sha=_sha(code), truncated=truncated)
         if len(code) <= MAX_CODE_BYTES:
             shown.code = code
@@ -116,12 +130,28 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
         metrics.KERNEL_STAGES.labels(stage).inc()
         return outcome
 
+    @override
     def show_state(self, state: KernelState) -> KernelState:
         return state
 
+    @override
     async def close(self) -> None:
         self._descriptions.close()
+        await self._reader.close()
         await self._precheck.close()
+
+    async def _read(self, action: Reply | KernelAction) -> tuple[str, Verdict | None]:
+        """The code, and the verdict if the reply alone settles it."""
+        if isinstance(action, KernelAction):
+            return plain_lines(action.code), None
+        try:
+            # Read even if it was cut off, so that a report can show how far the model got.
+            code, fault = await self._reader.read(action.text), ""
+        except UnreadableReply as error:
+            code, fault = "", str(error)
+        if action.truncated:
+            fault = _CUT_OFF
+        return code, make_verdict(STAGE_FORMAT, fault) if fault else None
 
     async def _why_undrawable(self, task_id: str, backend: Backend.ValueType) -> str | None:
         try:
@@ -143,20 +173,7 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
         raise StatusError(StatusCode.FAILED_PRECONDITION, message)
 
 
-def _read(action: Reply | KernelAction) -> tuple[str, Verdict | None]:
-    """The code, and the verdict if the reply alone settles it."""
-    if isinstance(action, KernelAction):
-        return clean(action.code), None
-    try:
-        code, fault = read_code(action.text), ""
-    except UnreadableReply as error:
-        code, fault = "", str(error)
-    if action.truncated:
-        fault = _CUT_OFF
-    return code, make_verdict(STAGE_FORMAT, fault) if fault else None
-
-
-async def _from_evaluator(answer: Awaitable[_Answer]) -> _Answer:
+async def _from_evaluator[Answer](answer: Awaitable[Answer]) -> Answer:
     try:
         return await answer
     except StatusError as error:
@@ -166,7 +183,7 @@ async def _from_evaluator(answer: Awaitable[_Answer]) -> _Answer:
         raise
 
 
-def _sound(verdict: Verdict) -> Verdict:
+def _consistent(verdict: Verdict) -> Verdict:
     """A verdict that contradicts itself is the evaluator's fault, so it must not become a reward."""
     timed = verdict.stage == STAGE_TIMED
     if (

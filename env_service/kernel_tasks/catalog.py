@@ -1,6 +1,5 @@
 """The kernel tasks that a service offers, by id."""
 
-import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +8,7 @@ from grpc import StatusCode
 
 from env_service.kernel_tasks.entry import Skipped, TaskEntry
 from env_service.kernel_tasks.folders import find_tasks, read_python
+from env_service.kernel_tasks.near_ids import NearIds
 from env_service.kernel_tasks.starters import STARTER, solution_path, starter_entries
 from kernel_env.errors import StatusError
 from kernel_env.v1.task_pb2 import KernelTask
@@ -32,6 +32,8 @@ class Catalog:
                 )
         self.ids: tuple[str, ...] = tuple(self._entries)
         self.skipped: tuple[Skipped, ...] = tuple(skipped)
+        self._why_skipped = {each.what: each.why for each in skipped}
+        self._near_ids = NearIds(self.ids)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -70,10 +72,9 @@ class Catalog:
         ]
 
     def _why_unknown(self, task_id: str) -> str:
-        for skipped in self.skipped:
-            if skipped.what == task_id:
-                return f"task {task_id} is not loaded: {skipped.why}"
-        near = _near_ids(task_id, self.ids)
+        if why := self._why_skipped.get(task_id):
+            return f"task {task_id} is not loaded: {why}"
+        near = self._near_ids.find(task_id)
         hint = f"did you mean {', '.join(near)}?" if near else f"ids look like {', '.join(self.ids[:2])}"
         return f"no task {task_id!r} among the {len(self)} loaded; {hint}"
 
@@ -116,15 +117,3 @@ def _unless_it_downloads(item: TaskEntry | Skipped) -> TaskEntry | Skipped:
         if isinstance(item, TaskEntry) and item.level == 4 and ".from_pretrained(" in item.source:
             return Skipped(item.id, "it downloads a model, and tasks run without a network")
     return item
-
-
-def _near_ids(wanted: str, ids: Sequence[str]) -> list[str]:
-    """By shared runs of three letters, which stays quick where difflib takes seconds."""
-    padded = f"/{wanted.lower().removesuffix('.py')}_"
-    runs = {padded[start : start + 3] for start in range(len(padded) - 2)}
-
-    def likeness(task_id: str) -> tuple[int, int]:
-        return sum(map(f"/{task_id.lower()}_".__contains__, runs)), -len(task_id)
-
-    nearest = heapq.nlargest(3, ids, key=likeness)
-    return [task_id for task_id in nearest if likeness(task_id)[0] > 0.4 * len(runs)]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from grpc import StatusCode
 
@@ -38,7 +39,7 @@ class TaskEntry:
         except OSError as error:
             raise self._broken(error.strerror or "it can't be read") from error
         except (SyntaxError, UnicodeError, LookupError) as error:
-            raise self._broken(f"it is not UTF-8 text ({error})") from error
+            raise self._broken(f"{Path(self.origin).name} is not UTF-8 text ({error})") from error
         if size > MAX_CODE_BYTES:
             raise self._broken(f"it is over {MAX_CODE_BYTES // 1024} KiB")
         if not source.strip():

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from env_service.kernel_tasks.entry import Skipped, TaskEntry, level_named
 from env_service.kernel_tasks.tables import TABLE_SUFFIXES, read_table
+from env_service.text_files import refuse_wide_encoding
 
 _DIGITS = re.compile(r"([0-9]+)")
 
@@ -20,7 +21,7 @@ def natural_key(name: str) -> list[str | int]:
 
 def read_python(path: str | Path) -> str:
     """The text as Python itself would read it."""
-    return decode_source(Path(path).read_bytes())
+    return decode_source(refuse_wide_encoding(Path(path).read_bytes()))
 
 
 def find_tasks(path: Path) -> Iterator[TaskEntry | Skipped]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from env_service.kernel_tasks.entry import Skipped, TaskEntry, level_named
+from env_service.text_files import refuse_wide_encoding
 
 TABLE_SUFFIXES = (".jsonl", ".ndjson", ".parquet")
 
@@ -73,6 +74,7 @@ def read_table(path: Path) -> Iterator[TaskEntry | Skipped]:
 def _json_rows(path: Path) -> Iterator[tuple[int, Mapping[str, object] | str]]:
     """Each line's number, with its object or with what is wrong."""
     with path.open("rb") as lines:
+        refuse_wide_encoding(lines.peek())
         for number, line in enumerate(lines, 1):
             try:
                 if not (text := line.decode("utf-8-sig").strip()):

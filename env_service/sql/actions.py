@@ -2,7 +2,10 @@
 
 import re
 
-from kernel_env.replies import strip_thinking
+from env_service.reading.fences import UnreadableReply, fenced_blocks
+from env_service.reading.markup import tagged_answer
+from env_service.sql.prose import STATEMENT_START, answer_in, query_in
+from kernel_env.replies import answer_text
 from kernel_env.v1.env_pb2 import Reply
 from kernel_env.v1.sql_pb2 import SqlAction
 
@@ -10,53 +13,77 @@ from kernel_env.v1.sql_pb2 import SqlAction
 MAX_REPLY_CHARS = 200_000
 
 _VERBS = "DESCRIBE|SAMPLE|QUERY|ANSWER"
-# Without a colon only capitals count, so that "Sample rows would help" stays prose.
-# A line that starts with "--" is a comment in a query.
-_ACTION = re.compile(
+_COLON = "[:\N{FULLWIDTH COLON}]"
+# A verb that starts a line. Without a colon only capitals count, so that "Sample rows would help" stays
+# prose. A line that starts with "--" is a comment in a query.
+_LABEL = re.compile(
     rf"^(?![ \t]{{0,12}}--)[ \t>*#`-]{{0,12}}(?i:(?:action|final)[:* ]{{1,4}})?"
-    rf"(?:((?i:{_VERBS}))\*{{0,2}} ?:(?:\*\*)?|({_VERBS})\b)",
+    rf"(?:((?i:{_VERBS}))\*{{0,2}} ?{_COLON}(?:\*\*)?|({_VERBS})\b)",
     re.MULTILINE,
 )
-_INLINE_ACTION = re.compile(rf"\b({_VERBS})\*{{0,2}}:(?:\*\*)?")
+_LABEL_IN_A_LINE = re.compile(rf"\b({_VERBS})\*{{0,2}}{_COLON}(?:\*\*)?")
+_ANSWER_IN_A_LINE = re.compile(rf"(?<=[\w.,!] )(ANSWER){_COLON}")
 _BARE_ACTION = re.compile(rf"({_VERBS})[ \t]++(.+)", re.IGNORECASE)
 _ONLY_MARKUP = re.compile(r"[\s*`]*")
-_FENCED = re.compile(r"```(?:\w*\n|sql )?(.*?)(?:```|\Z)", re.DOTALL)
-_END_OF_TABLE = re.compile(r"\n")
-_END_OF_ANSWER = re.compile(r"\n(?:[ \t]*\n|```|---+\n|\**(?:Explanation|Reasoning|Note)\**:)")
-# A query may hold blank lines, so it ends only where a fence or a sentence follows.
-_END_OF_QUERY = re.compile(
-    r"[\n;][ \t]*\n(?=[A-Z][a-z' ])|\n```|\n(?=[A-Z][a-z']* (?!.*--).*[.!]$)", re.MULTILINE
-)
-_ENDS = {"describe": _END_OF_TABLE, "sample": _END_OF_TABLE, "query": _END_OF_QUERY, "answer": _END_OF_ANSWER}
+_FENCE_IN_A_LINE = re.compile(r"```(?:sql )?([^`]*+)(?:```|\Z)")
 
 
 def read_action(reply: Reply) -> SqlAction:
-    """The first action, if any. What follows it was written without seeing its result."""
-    text = strip_thinking(reply.text).replace("\r\n", "\n").lstrip("\ufeff \t\n")
-    if len(text) > MAX_REPLY_CHARS:
+    """The one action that a reply plays. It has no kind if the reply holds none."""
+    text = answer_text(reply).lstrip("\ufeff \t\n")
+    if len(text) > MAX_REPLY_CHARS or not (actions := _written_actions(text)):
         return SqlAction()
-    if first := _ACTION.search(text) or _INLINE_ACTION.search(text):
-        following = _ACTION.search(text, first.end())
-        # "Final answer:" above "ANSWER: 42" is a heading.
-        while following and _ONLY_MARKUP.fullmatch(text, first.end(), following.start()):
-            first, following = following, _ACTION.search(text, following.end())
-        verb = (first[1] or first[2]).lower()
-        rest = text[first.end() : following.start() if following else None].lstrip()
-    elif bare := _BARE_ACTION.fullmatch(text.rstrip()):
-        following, verb, rest = None, bare[1].lower(), bare[2]
+    # Capitals are what the prompt asks for. Beside them, "Query: ..." is the model recounting what it did.
+    # Of equals the first is played, since the rest were written without seeing its result.
+    verb, rest = next((action for action in actions if action[0].isupper()), actions[0])
+    verb = verb.lower()
+    if verb == "answer":
+        # An answer has no result to wait for, so a later one corrects it.
+        rest = next(rest for verb, rest in reversed(actions) if verb.lower() == "answer")
+        rest = _ANSWER_IN_A_LINE.split(rest)[-1]
+    try:
+        return SqlAction(**{verb: _argument(verb, rest.lstrip())})
+    except UnreadableReply:
+        return SqlAction()
+
+
+def _written_actions(text: str) -> list[tuple[str, str]]:
+    """Each verb as it was typed, with the text up to the next one."""
+    if tagged := tagged_answer(text):
+        # Answer tags stand for the label, unless they hold an action of their own.
+        before, _, after = text.rpartition(f">{tagged}</")
+        action = tagged.strip() if _LABEL.match(tagged.strip()) else f"ANSWER: {tagged}"
+        text = f"{before[: -len('<answer')]}\n{action}\n\n{after[len('answer>') :]}"
+    labels = list(_LABEL.finditer(text)) or list(_LABEL_IN_A_LINE.finditer(text))
+    ends = [label.start() for label in labels[1:]] + [len(text)]
+    found = [
+        (label[1] or label[2], text[label.end() : end]) for label, end in zip(labels, ends, strict=False)
+    ]
+    # "Final answer:" above "ANSWER: 42" is a heading.
+    actions = [(verb, rest) for verb, rest in found if not _ONLY_MARKUP.fullmatch(rest)] or found[-1:]
+    if not actions and (bare := _BARE_ACTION.fullmatch(text.rstrip())):
+        return [(bare[1], bare[2])]
+    return actions
+
+
+def _argument(verb: str, rest: str) -> str:
+    """The table, query or answer with which the text starts."""
+    introduced = verb == "query" and not STATEMENT_START.match(rest.lstrip("*`<("))
+    if (inline := _FENCE_IN_A_LINE.match(rest)) and " " in inline[0].partition("\n")[0].rstrip():
+        return inline[1].strip()
+    if (introduced or rest.startswith(("```", "~~~"))) and (blocks := fenced_blocks(rest)) and blocks[0].code:
+        return blocks[0].code
+    if verb == "query":
+        argument = query_in(rest)
     else:
-        return SqlAction()
-    if fenced := _FENCED.match(rest):
-        argument, ended = fenced[1], fenced.end() > fenced.end(1)
-    else:
-        end = _ENDS[verb].search(rest)
-        argument, ended = rest[: end.start() if end else None], bool(end)
-    if reply.truncated and not (ended or following):
-        # "ANSWER: 12" may have been meant as 125.
-        return SqlAction()
-    argument = argument.strip().removesuffix("**").removeprefix("**")
+        argument = answer_in(rest) if verb == "answer" else rest.partition("\n")[0]
+    argument = argument.strip()
+    if argument.count("**") == 1 or (
+        argument.count("**") == 2 and argument.endswith("**") and argument[0] == "*"
+    ):
+        argument = argument.removesuffix("**").removeprefix("**")
     if argument.endswith("`") and (argument.startswith("`") or argument.count("`") == 1):
-        argument = argument.removeprefix("`").removesuffix("`")
+        argument = argument.strip("`") if argument.startswith("```") else argument[:-1].removeprefix("`")
     if verb == "query" and argument.startswith("<"):
         argument = argument[1:].removesuffix(">")
-    return SqlAction(**{verb: argument})
+    return argument

@@ -36,12 +36,15 @@ class Shown:
 
 
 class Databases:
+    """Plays DESCRIBE, SAMPLE and QUERY. The databases never change, so the first two are cached."""
+
     def __init__(self, runner: QueryRunner) -> None:
         self._runner = runner
         self._tables: dict[Path, list[str]] = {}
         self._looks: dict[tuple[Path, str, str], Shown] = {}
 
     async def tables(self, database: Path) -> list[str]:
+        """The names of the database's tables and views."""
         if database not in self._tables:
             found = await self._runner.run(database, _TABLES)
             if found.error or not found.complete:
@@ -52,6 +55,7 @@ class Databases:
         return self._tables[database]
 
     async def query(self, database: Path, sql: str) -> Shown:
+        """Runs a model's SQL."""
         found = await self._runner.run(database, sql)
         return Shown(error=found.error) if found.error else Shown(_render(found), rows=found.rows)
 

@@ -83,7 +83,8 @@ class _Lane:
                 return QueryResult(error="The query crashed SQLite.")
             raise StatusError(StatusCode.UNAVAILABLE, f"the query could not be run: {ended}") from ended
         if "fault" in reply:
-            raise StatusError(StatusCode.FAILED_PRECONDITION, f"can't read {database.name}: {reply['fault']}")
+            code = StatusCode.UNAVAILABLE if reply["may_pass"] else StatusCode.FAILED_PRECONDITION
+            raise StatusError(code, f"can't read {database.name}: {reply['fault']}")
         return None if "timed_out" in reply else QueryResult(**reply)
 
     async def close(self) -> None:

@@ -59,7 +59,8 @@ def _connect(file: str) -> sqlite3.Connection:
     connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
     connection.execute(f"PRAGMA hard_heap_limit = {MAX_HEAP_BYTES}")
     if is_script:
-        connection.executescript(path.read_text(encoding="utf-8-sig"))
+        script = path.read_bytes()
+        connection.executescript(script.decode(json.detect_encoding(script)).replace("\r\n", "\n"))
     # Sort in memory, where the heap limit applies. Nothing would bound a temporary file.
     connection.execute("PRAGMA temp_store = MEMORY")
     connection.execute("PRAGMA query_only = ON")
@@ -101,7 +102,7 @@ def _run(file: str, sql: str, wall_s: float, cpu_s: float) -> dict[str, object]:
     try:
         connection = _connect(file)
     except (sqlite3.Error, OSError, ValueError, MemoryError) as error:
-        return {"fault": str(error) or "out of memory"}
+        return _fault(error)
     wall_end, cpu_end = time.monotonic() + wall_s, time.process_time() + cpu_s
     connection.set_progress_handler(
         lambda: time.monotonic() > wall_end and time.process_time() > cpu_end, 2000
@@ -118,12 +119,21 @@ def _run(file: str, sql: str, wall_s: float, cpu_s: float) -> dict[str, object]:
         signal.setitimer(signal.ITIMER_PROF, 0)
 
 
+def _fault(error: Exception) -> dict[str, object]:
+    """A database that can't be read. A lock or a disk error may pass, where a damaged file will not."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return {
+        "fault": str(error) or "out of memory",
+        "may_pass": code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_IOERR),
+    }
+
+
 def _failure(error: Exception) -> dict[str, object]:
     match getattr(error, "sqlite_errorcode", 0) & 0xFF:
         case sqlite3.SQLITE_INTERRUPT:
             return {"timed_out": True}
         case sqlite3.SQLITE_IOERR | sqlite3.SQLITE_BUSY | sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_CANTOPEN:
-            return {"fault": str(error)}
+            return _fault(error)
         case sqlite3.SQLITE_AUTH | sqlite3.SQLITE_READONLY:
             return {"error": "The database is read-only: only SELECT is allowed."}
     return {"error": str(error)[:MAX_CELL_CHARS]}

@@ -88,7 +88,7 @@ class ListTasksRequest(_message.Message):
     """If empty, the first that the service offers: "kernel" by default."""
     split: Global___Split.ValueType
     difficulty: _builtins.str
-    """Keep only tasks of this difficulty."""
+    """Keep only tasks of this difficulty, or of several: "level1,level2"."""
     page_size: _builtins.int
     """1,000 if 0; at most 10,000."""
     page_token: _builtins.str
@@ -212,7 +212,7 @@ class ResetRequest(_message.Message):
     """One seed always picks the same task."""
     split: Global___Split.ValueType
     difficulty: _builtins.str
-    """Draw only tasks of this difficulty."""
+    """Draw only tasks of this difficulty, or of several: "level1,level2"."""
     max_turns: _builtins.int
     """The environment's default if 0."""
     episode_id: _builtins.str
@@ -277,7 +277,7 @@ class Reply(_message.Message):
     TRUNCATED_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     truncated: _builtins.bool
-    """The token limit cut it off."""
+    """The token limit cut it off, so it holds no answer."""
     def __init__(
         self,
         *,

@@ -48,7 +48,7 @@ class EnvServiceStub:
     """Starts an episode.
 
     INVALID_ARGUMENT: an unknown environment, or `max_turns` or `episode_id` past its limit.
-    NOT_FOUND: an unknown task, no task in the split, or one that `only_if_drawable` refuses.
+    NOT_FOUND: an unknown task or difficulty, no task in the split, or one that `only_if_drawable` refuses.
     ALREADY_EXISTS: another request began an episode with this `episode_id`.
     FAILED_PRECONDITION: the task is broken, or can't run on the evaluator.
     RESOURCE_EXHAUSTED: too many open episodes or calls, or the store's disk is full.
@@ -59,7 +59,8 @@ class EnvServiceStub:
 
     INVALID_ARGUMENT: no action, or one for another environment.
     NOT_FOUND: an unknown episode.
-    FAILED_PRECONDITION: the episode is over, or `turn` is neither its next nor a repeat.
+    FAILED_PRECONDITION: the episode is over, `turn` is neither its next nor a repeat, or the service has
+    restarted with another version of its task or another rubric.
     UNIMPLEMENTED: there is no GPU, and the interpreter lacks something that the kernel uses.
     RESOURCE_EXHAUSTED, UNAVAILABLE: the service, its store or the evaluator is full or failed; try again.
     """
@@ -93,7 +94,7 @@ class EnvServiceAsyncStub(EnvServiceStub):
     """Starts an episode.
 
     INVALID_ARGUMENT: an unknown environment, or `max_turns` or `episode_id` past its limit.
-    NOT_FOUND: an unknown task, no task in the split, or one that `only_if_drawable` refuses.
+    NOT_FOUND: an unknown task or difficulty, no task in the split, or one that `only_if_drawable` refuses.
     ALREADY_EXISTS: another request began an episode with this `episode_id`.
     FAILED_PRECONDITION: the task is broken, or can't run on the evaluator.
     RESOURCE_EXHAUSTED: too many open episodes or calls, or the store's disk is full.
@@ -104,7 +105,8 @@ class EnvServiceAsyncStub(EnvServiceStub):
 
     INVALID_ARGUMENT: no action, or one for another environment.
     NOT_FOUND: an unknown episode.
-    FAILED_PRECONDITION: the episode is over, or `turn` is neither its next nor a repeat.
+    FAILED_PRECONDITION: the episode is over, `turn` is neither its next nor a repeat, or the service has
+    restarted with another version of its task or another rubric.
     UNIMPLEMENTED: there is no GPU, and the interpreter lacks something that the kernel uses.
     RESOURCE_EXHAUSTED, UNAVAILABLE: the service, its store or the evaluator is full or failed; try again.
     """
@@ -153,7 +155,7 @@ class EnvServiceServicer(metaclass=_abc_1.ABCMeta):
         """Starts an episode.
 
         INVALID_ARGUMENT: an unknown environment, or `max_turns` or `episode_id` past its limit.
-        NOT_FOUND: an unknown task, no task in the split, or one that `only_if_drawable` refuses.
+        NOT_FOUND: an unknown task or difficulty, no task in the split, or one that `only_if_drawable` refuses.
         ALREADY_EXISTS: another request began an episode with this `episode_id`.
         FAILED_PRECONDITION: the task is broken, or can't run on the evaluator.
         RESOURCE_EXHAUSTED: too many open episodes or calls, or the store's disk is full.
@@ -170,7 +172,8 @@ class EnvServiceServicer(metaclass=_abc_1.ABCMeta):
 
         INVALID_ARGUMENT: no action, or one for another environment.
         NOT_FOUND: an unknown episode.
-        FAILED_PRECONDITION: the episode is over, or `turn` is neither its next nor a repeat.
+        FAILED_PRECONDITION: the episode is over, `turn` is neither its next nor a repeat, or the service has
+        restarted with another version of its task or another rubric.
         UNIMPLEMENTED: there is no GPU, and the interpreter lacks something that the kernel uses.
         RESOURCE_EXHAUSTED, UNAVAILABLE: the service, its store or the evaluator is full or failed; try again.
         """

@@ -110,10 +110,16 @@ class SqlState(_message.Message):
     EXPLORATION_BONUS_FIELD_NUMBER: _builtins.int
     SEEN_ACTIONS_FIELD_NUMBER: _builtins.int
     SEEN_RESULTS_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
+    GOLD_DIGEST_FIELD_NUMBER: _builtins.int
     best_progress: _builtins.float
     """How near the best query came to the gold result, from 0 to 1."""
     exploration_bonus: _builtins.float
     """What successes and new information have earned, which is capped."""
+    question: _builtins.str
+    """The question as it was asked. A step is refused if the service has since restarted with another."""
+    gold_digest: _builtins.int
+    """A digest of the right answer, for the same check. It is stored, and never sent to a client."""
     @_builtins.property
     def action_history(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """As in SqlObservation."""
@@ -132,10 +138,12 @@ class SqlState(_message.Message):
         exploration_bonus: _builtins.float = ...,
         seen_actions: _abc.Iterable[_builtins.int] | None = ...,
         seen_results: _abc.Iterable[_builtins.int] | None = ...,
+        question: _builtins.str = ...,
+        gold_digest: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_history", b"action_history", "best_progress", b"best_progress", "exploration_bonus", b"exploration_bonus", "seen_actions", b"seen_actions", "seen_results", b"seen_results"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_history", b"action_history", "best_progress", b"best_progress", "exploration_bonus", b"exploration_bonus", "gold_digest", b"gold_digest", "question", b"question", "seen_actions", b"seen_actions", "seen_results", b"seen_results"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

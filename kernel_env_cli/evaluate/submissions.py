@@ -1,13 +1,16 @@
 """Reads what `kernel-env evaluate` is asked to judge: one pair, or JSON Lines of them."""
 
+import io
 import json
 import os
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from env_service.kernel_tasks.catalog import load_catalog
+from env_service.text_files import refuse_wide_encoding
 from kernel_env.errors import SetupError
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.verdicts import MAX_CODE_BYTES
@@ -16,6 +19,8 @@ STDIN = "-"
 INLINE = "<inline>"
 # Room for a task and a candidate of the largest size, with every character escaped.
 MAX_LINE_BYTES = 16 * MAX_CODE_BYTES
+# A candidate of one line is a file's name unless it reads as a statement or a sentence, or is empty.
+_NO_FILE_NAME = re.compile(r"\A(?:import|from|def|class|#) | = |\A[^/]* .*[.!?]\Z|\A\Z")
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ def read_batch(path: Path) -> list[Submission]:
         lines = enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1)
         submissions = []
         for number, line in lines:
+            if number == 1:
+                _check_encoding(line, str(path))
             if len(line) > MAX_LINE_BYTES:
                 submissions.append(
                     Submission(line=number, problem=f"it is over {MAX_LINE_BYTES:,} bytes long")
@@ -95,8 +102,8 @@ class Sources:
         if "\n" not in name:
             if path := self._find(name):
                 return _read_code(str(path))
-            if name.lower().endswith(".py"):
-                raise SetupError(f"{name}: no such file, beside the batch or in the working folder")
+            if not _NO_FILE_NAME.search(name):
+                raise SetupError(f"{name[:200]}: no such file, beside the batch or in the working folder")
         return submission.candidate
 
     def _find(self, name: str) -> Path | None:
@@ -114,8 +121,17 @@ def _task_in(path: Path) -> KernelTask:
 
 def _read_code(name: str) -> str:
     try:
-        with open(sys.stdin.fileno() if name == STDIN else name, encoding="utf-8-sig") as file:  # noqa: PTH123
-            # One character over the limit is enough to get the verdict "too long".
-            return file.read(MAX_CODE_BYTES + 1)
+        with open(sys.stdin.fileno() if name == STDIN else name, "rb") as file:  # noqa: PTH123
+            refuse_wide_encoding(file.peek())
+            with io.TextIOWrapper(file, encoding="utf-8-sig") as text:
+                # One character over the limit is enough to get the verdict "too long".
+                return text.read(MAX_CODE_BYTES + 1)
+    except UnicodeError as error:
+        raise SetupError(f"{name} is not UTF-8 text: {error}") from error
+
+
+def _check_encoding(start: bytes, name: str) -> None:
+    try:
+        refuse_wide_encoding(start)
     except UnicodeError as error:
         raise SetupError(f"{name} is not UTF-8 text: {error}") from error

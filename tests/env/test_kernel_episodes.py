@@ -114,7 +114,7 @@ def test_a_reply_that_was_cut_off_is_format_and_truncated(env, text):
         ("", "no code"),
         ("x" * (8 * MAX_CODE_BYTES), "the limit is"),
         ("int main() { return 0; }", "SyntaxError at line 1"),
-        ("<think>" + reply(), "never closes <think>"),
+        ("<think>" + reply(), "no answer outside its thinking"),
         ("\0\ud800", "null bytes"),
         ("1" + "+1" * 100_000, "nested too deeply"),
     ],

@@ -1,7 +1,7 @@
 import pytest
 from grpc import StatusCode
 
-from env_service.kernel.code import read_code
+from env_service.kernel.code import code_blocks
 from env_service.splits import split_of
 from kernel_env.errors import StatusError
 from kernel_env.precheck.rules import precheck
@@ -135,7 +135,7 @@ def test_the_prompt_has_the_source_an_example_the_shapes_and_the_gpu(start):
     for rule in ("no `torch.compile`", "training mode", "out of bounds", "`.item()`", "`reset_to_zero`"):
         assert rule in prompt
     assert "interpreter" not in prompt
-    assert precheck(read_code(prompt)) is None
+    assert precheck(code_blocks(prompt)[-1]) is None
 
 
 def test_without_a_gpu_the_prompt_says_which_sizes_apply(start):

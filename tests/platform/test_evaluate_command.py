@@ -118,7 +118,7 @@ def test_a_batch_keeps_its_order_and_failed_candidates_are_no_error(folder):
 
 
 def test_a_bad_line_gets_an_error_and_loses_no_other(folder):
-    bad = ["{", "[]", '{"task": 1}', line("nope"), line(candidate="gone.py"), line(candidate="broken task\n")]
+    bad = ["{", "[]", '{"task": 1}', line("nope"), line(candidate="gone.py"), line(candidate="# broken task")]
     bad += [line(candidate="\ud800\nx"), line("\0", "\0"), "[" * 100_000]
     bad += [line(candidate="~\0"), line(candidate="#\n" * MAX_LINE_BYTES)]
     code, rows = judge(folder / "batch.jsonl", [*bad, line()])
@@ -130,9 +130,9 @@ def test_a_bad_line_gets_an_error_and_loses_no_other(folder):
 
 
 def test_a_fault_is_retried_and_a_lasting_one_is_never_a_verdict(folder, monkeypatch):
-    assert judge(folder / "batch.jsonl", [line(candidate="flaky")])[0] == 0
+    assert judge(folder / "batch.jsonl", [line(candidate="# flaky")])[0] == 0
     monkeypatch.setattr(verdict_requests, "_PATIENCE_S", 0.1)
-    code, rows = judge(folder / "batch.jsonl", [line(candidate="down"), line()])
+    code, rows = judge(folder / "batch.jsonl", [line(candidate="# down"), line()])
     assert (code, [row["stage"] for row in rows]) == (2, [None, "timed"])
 
 

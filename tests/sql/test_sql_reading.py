@@ -7,15 +7,81 @@ from hypothesis import strategies as st
 
 from env_service.sql import answers
 from env_service.sql.actions import read_action
-from env_service.sql.answers import is_right
+from env_service.sql.answers import Gold
 from env_service.sql.rewards import progress
 from kernel_env.v1.env_pb2 import Reply
 from kernel_env.v1.sql_pb2 import SqlAction
 
 quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 
+
+def is_right(answer, rows):
+    return answers.is_right(answer, Gold(rows))
+
+
 # From a task to answers that are right, and answers that are wrong.
 ANSWERS = {
+    "railway/02": (
+        [
+            *("70 platforms", "**70** platforms", "70 (in total)", "There are 70 platforms.", "exactly 70"),
+            *("The total number of platforms is **70**.", r"$70\,\text{platforms}$", "sum(platforms)\n70"),
+            *("\uff17\uff10", "70\n\nDone", "70\n\n- summed over the stations", "```\n70\n```"),
+            *(
+                "71\nWait, no. ANSWER: 70",
+                "71\n\nFinal answer: 70",
+                "<answer>70</answer>",
+                "70\n\nI summed 16 rows",
+            ),
+        ],
+        [
+            *(
+                "70k",
+                "70 million",
+                "70M",
+                "70 or more",
+                "over 70",
+                "70 and a half",
+                "70 to 71",
+                "70\u00b2",
+                "70+",
+            ),
+            *(
+                "not 70",
+                "It is not 70",
+                "The total is less than 70",
+                "70 (or 71)",
+                "70\n(or maybe 71)",
+                "70 of 80",
+            ),
+            *("70\n\n71", "70\nActually, ANSWER: 71", "70\n<answer>71</answer>", "platform 70"),
+        ],
+    ),
+    "cluster/14": (
+        ["4\u202f864.65 USD", "US$4,864.65", r"4{,}864.65", "about \u00a34865", "4864.65 \u20ac"],
+        ["4.86k"],
+    ),
+    "birds/04": (
+        ["10.3 \u00b0C", r"$10.31^\circ C$", "10.31 degrees Celsius", r"\approx 10.3"],
+        ["-10.31\u00b0C"],
+    ),
+    "birds/13": (
+        [
+            *("The species are:\n\n1. Osprey\n\n2. Bittern\n\nBoth are rare.", "Bittern\n\nOsprey"),
+            *("**Bittern**, **Osprey**", "They are Bittern and Osprey.", "Bittern\u3001Osprey"),
+        ],
+        ["Dunlin\nBittern\nOsprey", "- Bittern\n\n- Osprey\n\n- Dunlin", "Bittern\n\nOsprey\n\nReed Bunting"],
+    ),
+    "roastery/10": (
+        [
+            "Status, Orders\npending, 3\ncancelled, 2\ndelivered, 31",
+            "pending: 3 orders; cancelled: 2 orders; delivered: 31 orders",
+        ],
+        [
+            "lost | 1\npending | 3\ncancelled | 2\ndelivered | 31",
+            "lost | NULL\npending | 3\ncancelled | 2\ndelivered | 31",
+            "3 cancelled, 31 delivered, 2 pending",
+        ],
+    ),
     "roastery/05": (
         ["1347", "1347.0", "1,347", '"1347"', "**1347**", "1347.", "[1347]", "`1347`", "1.347e3"],
         ["1348", "1347.4", "13,47", "-1347", "1347, 1348", "1347 or 1348", "1346\n1347", "nan", "1e999", ""],
@@ -88,8 +154,13 @@ def test_answers_are_judged_as_models_type_them(play, task):
         ("1,234, 5,678", [[5678], [1234]], True),
         ("9007199254740993", [[9007199254740992]], False),
         ("0", [[0.0]], True),
-        ("101", [[100.0]], True),
-        ("101.1", [[100.0]], False),
+        ("101", [[100.5]], True),
+        ("101.6", [[100.5]], False),
+        ("1999", [[2014.0]], False),
+        ("2014", [[2013.9999999999995]], True),
+        ("2015", [[2013.9999999999995]], False),
+        ("1001, 2.51", [[1001.0, 2.5]], True),
+        ("1002, 2.5", [[1001.0, 2.5]], False),
         ("1, 9", [[9, 1]], False),
         ("a, b", [["a"], ["a"], ["b"]], False),
         ('["a", null]', [["a"], [None]], True),
@@ -114,13 +185,13 @@ def test_edge_cases_of_judging(answer, gold, right):
 
 
 def test_an_answer_puts_no_warning_in_the_log(recwarn):
-    assert not is_right("36in total", [[36]])
+    assert not is_right("35in total", [[36]])
     assert not recwarn
 
 
 def test_an_answer_with_far_too_many_values_is_not_gone_through(monkeypatch):
-    compared, value = [], answers._value
-    monkeypatch.setattr(answers, "_value", lambda *cell: compared.append(cell) or value(*cell))
+    compared, value = [], answers.read_value
+    monkeypatch.setattr(answers, "read_value", lambda *cell: compared.append(cell) or value(*cell))
     assert not is_right("a," * 9000, [["Mill Pond, East"], ["Reed Fen"]])
     assert len(compared) < 100
 
@@ -157,6 +228,27 @@ def test_several_answers_in_a_reply_are_one_guess(play):
         ("QUERY: Select a\nWhere b -- Only some.", {"query": "Select a\nWhere b -- Only some."}),
         ("QUERY:\n```sql\n-- Query: one\nSELECT 1\n```", {"query": "-- Query: one\nSELECT 1"}),
         pytest.param("ANSWER:\n" * 20_000 + "ANSWER: 1", {"answer": "1"}, id="headings"),
+        (
+            "QUERY: Select a\n\nFrom t\n\nWhere b\n\nOrder by c",
+            {"query": "Select a\n\nFrom t\n\nWhere b\n\nOrder by c"},
+        ),
+        ("QUERY: SELECT\n\nName as n\nFROM\n\nSinger s", {"query": "SELECT\n\nName as n\nFROM\n\nSinger s"}),
+        ("QUERY: SELECT count(*)\n\nTotal from t", {"query": "SELECT count(*)\n\nTotal from t"}),
+        ("QUERY: SELECT 'a\n\nThis is text.\n' FROM t", {"query": "SELECT 'a\n\nThis is text.\n' FROM t"}),
+        (
+            "QUERY: SELECT 1 /*\n\nThis is why.\n*/ FROM t",
+            {"query": "SELECT 1 /*\n\nThis is why.\n*/ FROM t"},
+        ),
+        ("QUERY: SELECT 1\n\nThis gives one", {"query": "SELECT 1"}),
+        ("QUERY: SELECT 1\n\nFrom that, I'll know.", {"query": "SELECT 1"}),
+        ("QUERY: SELECT 1; then I answer", {"query": "SELECT 1;"}),
+        ("QUERY: ```sql SELECT 1```", {"query": "SELECT 1"}),
+        ("QUERY: ```SELECT 1\nFROM t```", {"query": "SELECT 1\nFROM t"}),
+        ("QUERY: ```sql\nSELECT 1\n```", {"query": "SELECT 1"}),
+        ("QUERY: count them\n~~~sql\nSELECT 1\n~~~", {"query": "SELECT 1"}),
+        ("Answer: I must look first.\nQUERY: SELECT 1", {"query": "SELECT 1"}),
+        ("QUERY: SELECT 1\n<answer>1</answer>", {"query": "SELECT 1"}),
+        ("<answer>QUERY: SELECT 1</answer>", {"query": "SELECT 1"}),
         ("<think>ANSWER: 42", {}),
         ("The answer is 42", {}),
         pytest.param("answer" + " " * 190_000 + "a\nb", {}, id="spaces"),
@@ -170,7 +262,7 @@ def test_the_action_is_read_from_a_reply(text, action):
 def test_an_action_that_the_token_limit_cut_is_not_played(env):
     seen = env.step(env.reset("roastery/01"), "ANSWER: 36", truncated=True)
     assert (seen.done, seen.correct) == (False, False)
-    assert env.step(seen, "ANSWER: 36\n\nThat is beca", truncated=True).correct
+    assert env.step(seen, "QUERY: SELECT 1;\n\nThat is beca", truncated=True).sql.result == ""
 
 
 cells = st.sampled_from(
@@ -205,7 +297,7 @@ def test_progress_is_from_0_to_1_and_1_at_the_gold_rows(rows, gold):
 def test_any_reply_is_read_as_a_piece_of_itself(pieces):
     text = "".join(pieces)
     action = read_action(Reply(text=text))
-    assert (action.query or action.answer) in text
+    assert "".join((action.query or action.answer).split()) in "".join(text.split())
     assert not is_right(text, [[1]])
 
 

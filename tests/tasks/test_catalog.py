@@ -4,9 +4,10 @@ import sys
 import pytest
 from grpc import StatusCode
 
-from env_service.kernel_tasks.catalog import load_catalog, starter_solution
+from env_service.kernel_tasks.catalog import Catalog, TaskEntry, load_catalog, starter_solution
 from kernel_env.errors import StatusError
 from kernel_env.v1.task_pb2 import KernelTask
+from tests.support import status
 
 
 @pytest.fixture
@@ -130,3 +131,20 @@ def test_listing_and_generating_need_no_torch():
         "print(*{'torch', 'numpy', 'triton', 'pyarrow'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_a_file_in_utf_16_is_refused_by_its_name_and_that_cause(tmp_path, encoding):
+    (tmp_path / "wide.py").write_text("def get_inputs(): ...", encoding)
+    (tmp_path / "wide.jsonl").write_text('{"code": "def get_inputs(): ..."}', encoding)
+    with status("FAILED_PRECONDITION", r"wide\.py .*UTF-16"):
+        next(iter(load_catalog([tmp_path / "wide.py"]))).task()
+    with status("INVALID_ARGUMENT", r"wide\.jsonl: it is UTF-16"):
+        load_catalog([tmp_path / "wide.jsonl"])
+
+
+@pytest.mark.parametrize("typed", ["level2/4321_Conv_Relu", "level2/4321_Conv_RLU", "4321_conv_relu.py"])
+def test_a_near_id_is_found_among_many(typed):
+    catalog = Catalog(TaskEntry(f"level2/{n}_Conv_ReLU", 2, "", str) for n in range(5000))
+    with status("NOT_FOUND", "did you mean level2/4321_Conv_ReLU"):
+        catalog.entry(typed)
