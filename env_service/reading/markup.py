@@ -6,7 +6,7 @@ from env_service.reading.fences import fenced_blocks
 
 _ANSWER_TAGS = re.compile(r"<answer>((?:[^<]++|<(?!/?answer>))*+)</answer>", re.IGNORECASE)
 # What stands between the tags when a model only writes about them.
-_PLACEHOLDERS = ("", "...", "\N{HORIZONTAL ELLIPSIS}", "and", "` and `")
+_PLACEHOLDERS = ("", "...", "\N{HORIZONTAL ELLIPSIS}", "and", "` and `", "value", "expression")
 # From the outermost to the innermost.
 _PAIRS = (
     ("<|begin_of_box|>", "<|end_of_box|>"),

@@ -23,6 +23,10 @@ _KEYWORD = re.compile(
     "|else|with|recursive|values|window|over|partition|filter|collate|escape|nulls",
     re.IGNORECASE,
 )
+# A line that is SQL even if a full stop ends it.
+_CLAUSE = re.compile(
+    rf"(?:{_KEYWORD.pattern.upper()})\b|(?i:(?:order|group) by |limit \d|(?:{_KEYWORD.pattern})\b.*[=<>])"
+)
 _LAST_KEYWORDS = ("end", "asc", "desc")
 _SENTENCE = re.compile(r"[*(_]*[A-Z]\S*+(?: \S++){2,}+(?<=[.!])")
 _OPENS_A_REMARK = re.compile(
@@ -47,12 +51,20 @@ def query_in(text: str) -> str:
             if line.startswith("```") or _is_prose_after(previous, line):
                 return text[:line_start]
         previous, previous_end = token[0], token.end()
+        if text.endswith("**", 0, previous_end) or (previous == ">" and text.startswith("<")):
+            # This closes bold or angle brackets around the query, and is no operator.
+            previous = ")"
     return text
 
 
 def _is_prose_after(previous: str, line: str) -> bool:
     """After a whole expression, SQL goes on only with a keyword, a sign or an alias."""
-    if previous in tuple(",(=<+-/|.") or _KEYWORD.fullmatch(previous) or "--" in line:
+    if (
+        previous in tuple(",(=<>+-*/|.")
+        or _KEYWORD.fullmatch(previous)
+        or "--" in line
+        or _CLAUSE.match(line)
+    ):
         return False
     if line.endswith((".", "!", ":")) and line.lstrip("*(_")[:1].isupper():
         return True

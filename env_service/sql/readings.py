@@ -32,8 +32,8 @@ _TABLE_HEADING = re.compile(r"\A.*\n(?=.*\|)(?=.*--)[ :|-]++\n")
 _ANGLE_BRACKETS = re.compile(r"</?(?:value|answer)>|<([^<>]+)>")
 # As in "There are 36 orders" and "The cafes are: ...".
 _LEAD_IN = re.compile(r"(?:The|There|It|They)\b[^\n:]{0,200}?(?:\b(?:is|are|was|were)\b:?|:)\s+")
-# As in "Corner Cup (48 seats)".
-_LAST_ASIDE = re.compile(r"(?<=\S) \((?=[^()]*?[a-z]{2})[^()]*+\)\Z")
+# As in "36 (in all)" and "Corner Cup (48 seats)". "Mill Pond (East)" is a name of its own.
+_LAST_ASIDE = re.compile(r"(?:(?<=[\d%*]) \(|(?<=\S) \((?=\d))(?=[^()]*?[a-z]{2})[^()]*+\)\Z")
 
 
 def readings(answer: str, *, one_value: bool) -> set[tuple[str, ...]]:

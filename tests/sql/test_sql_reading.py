@@ -94,7 +94,10 @@ ANSWERS = {
         ["<35, 36>", "35\nOr it could be 36.", "36\n35", "It is 35.\n36", "<36", ">36", "35 36", "35=36"],
     ),
     "roastery/03": (["22.8125", "22.81", "23", "22.6", "$22.81"], ["23.1", "22.5", "inf", "1e999", "22-23"]),
-    "roastery/02": ([r"**\boxed{\text{Corner Cup}}**"], ["Corner", "Corner Cup 1"]),
+    "roastery/02": (
+        [r"**\boxed{\text{Corner Cup}}**", "Corner Cup (48 seats)"],
+        ["Corner Cup (East)", "Corner", "Corner Cup 1"],
+    ),
     "roastery/09": (
         ["<Lamp Post>, <Green Door>", "{'Lamp Post', 'Green Door'}", "{Green Door, Lamp Post}"],
         [],
@@ -249,6 +252,11 @@ def test_several_answers_in_a_reply_are_one_guess(play):
         ("Answer: I must look first.\nQUERY: SELECT 1", {"query": "SELECT 1"}),
         ("QUERY: SELECT 1\n<answer>1</answer>", {"query": "SELECT 1"}),
         ("<answer>QUERY: SELECT 1</answer>", {"query": "SELECT 1"}),
+        ("QUERY: SELECT a FROM t\n\nWhere b = 1.", {"query": "SELECT a FROM t\n\nWhere b = 1."}),
+        ("QUERY: SELECT a *\n\nPrice total FROM t", {"query": "SELECT a *\n\nPrice total FROM t"}),
+        ("**QUERY: SELECT 1**\nThis gives one.", {"query": "SELECT 1"}),
+        ("QUERY: <SELECT 1>\nThis gives one.", {"query": "SELECT 1"}),
+        ("I will end with <answer>value</answer>.\nQUERY: SELECT 1", {"query": "SELECT 1"}),
         ("<think>ANSWER: 42", {}),
         ("The answer is 42", {}),
         pytest.param("answer" + " " * 190_000 + "a\nb", {}, id="spaces"),
