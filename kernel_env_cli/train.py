@@ -43,8 +43,7 @@ def train(
     """Train a model on an environment with multi-turn GRPO."""
     from kernel_env.errors import SetupError
     from kernel_env.logs import configure_logging
-    from trainer.config import read_config
-    from trainer.typed_yaml import parse_yaml
+    from trainer.config import parse_yaml, read_config
 
     flags = {
         "model": model,

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,16 @@ def test_values_are_read_as_people_write_them(read):
     assert config.task_ids == ("a", "b")
 
 
+def test_a_blank_setting_keeps_its_default_and_difficulties_may_be_listed(read):
+    config = read("model: m\nsteps:\nservices:\n  tasks:\ndifficulty: [Hard, easy]\ntask_ids: a")
+    assert config == TrainConfig(model="m", difficulty="easy,hard", task_ids=["a"])
+
+
+def test_settings_made_in_python_are_checked_too():
+    with pytest.raises(SetupError, match="batch_size must be above 0, not 0"):
+        replace(TrainConfig(model="m"), batch_size=0)
+
+
 def test_a_bom_crlf_letter_case_and_empty_lines_change_nothing(read):
     assert read("\ufeff" + CLEAN.replace("\n", "\r\n\r\n").replace("future", "Future")) == read(CLEAN)
 
@@ -55,10 +66,14 @@ def test_flags_override_one_value_and_keep_the_rest_of_its_section(read):
         ("model: m\nlora_rnk: 8", "unknown setting lora_rnk; did you mean lora_rank"),
         ("model: m\nservices: {rubrik: x}", "unknown setting services.rubrik; did you mean rubric"),
         ("model: m\nsteps: many", "steps must be a whole number, not 'many'"),
-        ("model: m\nsteps: yes", "steps must be a whole number, not True"),
+        ("model: m\nsteps: yes", "steps must be a number, not True"),
         ("model: m\ncredit: most", "credit must be one of discounted, best, future, leave-one-out"),
-        ("model: m\nlearning_rate: .nan", "learning_rate must be above 0"),
-        ("model: m\ngamma: 2", "gamma must be from 0 to 1"),
+        ("model: m\nlearning_rate: .nan", "learning_rate must be a finite number, not nan"),
+        ("model: m\nlearning_rate: 0", "learning_rate must be above 0, not 0"),
+        ("model: m\nservices: {workers: few}", "services.workers must be a whole number, not 'few'"),
+        ("model: m\ntask_ids: {a: b}", "task_ids must be a list, not dict"),
+        ("model: m\nstps:", "unknown setting stps; did you mean steps"),
+        ("model: m\ngamma: 2", "gamma must be at most 1, not 2"),
         ("model: m\ngroup_size: 1", "group_size must be at least 2"),
         ("model: m\nprocesses: 3", r"\(32\) must be a multiple of batch_size x processes \(3\)"),
         ("model: !!python/name:os.getcwd", "not valid YAML"),

@@ -1,11 +1,14 @@
 """A run's settings, as TRL, transformers and PEFT take them."""
 
+import sys
+import warnings
 from dataclasses import fields, replace
 from importlib.util import find_spec
 from typing import Any
 
 import torch
 from peft import LoraConfig
+from pydantic import TypeAdapter, ValidationError
 from transformers import TrainingArguments
 from trl.trainer.grpo_config import GRPOConfig
 
@@ -13,7 +16,7 @@ from kernel_env.errors import SetupError
 from trainer.config import TrainConfig
 from trainer.models import adapter_base
 from trainer.rollout_func import check_backend
-from trainer.typed_yaml import convert, unknown_setting
+from trainer.run.validation import first_problem, unknown_setting
 
 # Each of these has a setting of its own, which other parts of the run read too.
 _SET_ELSEWHERE = {
@@ -39,17 +42,23 @@ _PLAIN = (bool, int, float, bool | None, int | None, float | None)
 # An adapter starts from nothing, and needs larger steps than full weights do.
 _LORA_RATE_FACTOR = 10
 
+# The user did not choose that name (see `_shared`), and could do nothing about the warning.
+warnings.filterwarnings("ignore", "`gradient_checkpointing` is deprecated", FutureWarning)
+
 
 def check_settings(config: TrainConfig, *, on_cpu: bool) -> None:
-    """Has TRL judge the settings, as if for one process. `on_cpu` keeps this one off the GPUs."""
-    kinds = {item.name: item.type for item in fields(GRPOConfig)}
+    """Has TRL check the settings, as if for one process. `on_cpu` keeps this one off the GPUs."""
+    kinds: dict[str, Any] = {item.name: item.type for item in fields(GRPOConfig)}
     for name, value in config.trl.items():
         if name not in kinds:
-            raise unknown_setting(name, list(kinds), "trl.")
+            raise SetupError(unknown_setting(f"trl.{name}", kinds))
         if name in _CHOICES and value not in _CHOICES[name]:
             raise SetupError(f"trl.{name} must be one of {', '.join(_CHOICES[name])}, not {value!r}")
         if kinds[name] in _PLAIN and value is not None:
-            convert(value, kinds[name], f"trl.{name}")
+            try:
+                TypeAdapter(kinds[name]).validate_python(value, strict=True)
+            except ValidationError as error:
+                raise SetupError(f"trl.{name} {first_problem(error)[1]}") from None
         if name in _SET_ELSEWHERE:
             raise SetupError(f"trl.{name} can't be set: use {_SET_ELSEWHERE[name]}")
     if config.trl.get("beta") and adapter_base(config.model) and not (config.lora_rank or config.warm_start):
@@ -63,6 +72,7 @@ def check_settings(config: TrainConfig, *, on_cpu: bool) -> None:
 
 
 def grpo_arguments(config: TrainConfig) -> GRPOConfig:
+    """TRL's settings for the run. Anything in `config.trl` overrides the defaults chosen here."""
     episodes = config.tasks_per_step * config.group_size
     settings: dict[str, Any] = _shared(config) | {
         "max_steps": config.steps,
@@ -91,6 +101,7 @@ def grpo_arguments(config: TrainConfig) -> GRPOConfig:
 
 
 def warm_start_arguments(config: TrainConfig) -> TrainingArguments:
+    """The settings of the fine-tuning that comes before GRPO."""
     return TrainingArguments(
         **_shared(config),
         num_train_epochs=config.warm_start_epochs,
@@ -101,6 +112,7 @@ def warm_start_arguments(config: TrainConfig) -> TrainingArguments:
 
 
 def lora_config(config: TrainConfig) -> LoraConfig | None:
+    """None when the full weights are trained."""
     if not config.lora_rank:
         return None
     rank = config.lora_rank
@@ -113,9 +125,16 @@ def weights_dtype(config: TrainConfig) -> torch.dtype:
 
 
 def uses_vllm(config: TrainConfig) -> bool:
+    """Whether vLLM generates. Refuses a run that asks for it where it is missing."""
     installed = find_spec("vllm") is not None
     if config.generation == "vllm" and not installed:
-        raise SetupError("generation is vllm, which is not installed: pip install 'trl[vllm]'")
+        install = "in a checkout of kernel-env, pip install '.[train,vllm]'"
+        if sys.version_info >= (3, 15):
+            raise SetupError(
+                "generation is vllm, which has no build for Python 3.15 or later: "
+                f"set generation to transformers, or use Python 3.14 and, {install}"
+            )
+        raise SetupError(f"generation is vllm, which is not installed: {install}")
     return config.generation == "vllm" or (config.generation == "auto" and installed and _on_cuda(config))
 
 
@@ -125,13 +144,11 @@ def _on_cuda(config: TrainConfig) -> bool:
 
 def _shared(config: TrainConfig) -> dict[str, Any]:
     cuda = _on_cuda(config)
-    # transformers 5.23 renamed this setting.
-    renamed = "activation_checkpointing" in {item.name for item in fields(TrainingArguments)}
-    checkpointing = "activation_checkpointing" if renamed else "gradient_checkpointing"
     settings = {
         "use_cpu": not cuda,
         "bf16": cuda and torch.cuda.is_bf16_supported(),
-        checkpointing: cuda,
+        # Every supported transformers takes this name. From 5.23 it is an alias of the other.
+        "gradient_checkpointing": config.trl.get("activation_checkpointing", cuda),
         "report_to": "none",
         "disable_tqdm": True,
     }
