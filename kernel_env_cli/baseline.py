@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
     from trainer.scoring.run import ScoringRun
     from trainer.summary import Summary
 
-_KEY_VARIABLE = "OPENAI_API_KEY"
-# A local model holds every one of them in its batch.
+_EXIT_INCOMPLETE = 1
+# A local model holds all the episodes under way in one batch, so it gets fewer.
 _ENDPOINT_CONCURRENCY, _LOCAL_CONCURRENCY = 32, 8
 
 
@@ -66,23 +67,34 @@ def baseline(
     retries: Annotated[int, Option(min=0, metavar="N", help="Of a request that failed.")] = 6,
     timeout: Annotated[float, Option(min=0.01, metavar="SECONDS", help="For one reply.")] = 1800,
     api_key_env: Annotated[
-        str, Option(metavar="VARIABLE", help="The environment variable that holds the API key.")
-    ] = _KEY_VARIABLE,
+        str | None,
+        Option(
+            metavar="VARIABLE",
+            help="The environment variable that holds the API key. "
+            "[default: OPENAI_API_KEY, over HTTPS or to this machine only]",
+        ),
+    ] = None,
+    normal_finish: Annotated[
+        list[str] | None,
+        Option(
+            metavar="REASON|none", help="One more finish_reason that ends a whole reply. May be repeated."
+        ),
+    ] = None,
     env: EnvAddress = None,
 ) -> None:
     """Play episodes with a model, and write them to DIR/episodes.jsonl.
 
-    Exits with 2 if the run could not finish or no episode was scored, and otherwise with 0.
+    Exits with 0 if every episode was scored, with 1 if only some were, and with 2 if none was or the run
+    could not finish.
     """
     if task and (split or difficulty or level or match):
         raise typer.BadParameter("give either --task, or --split, --level, --difficulty and --match")
-    if api_key_env != _KEY_VARIABLE and not os.environ.get(api_key_env):
-        # The value is not repeated: it may be the key itself.
-        raise typer.BadParameter("no environment variable has that name", param_hint="--api-key-env")
 
     from env_service.options import MAX_TURNS
-    from kernel_env.local import env_address
+    from kernel_env.local import env_address, local_services
+    from kernel_env_cli.baseline_inputs import reward_inputs
     from kernel_env_cli.summary_output import print_runs
+    from trainer.report.notices import summary_notices
     from trainer.run.episodes import environment_key
     from trainer.scoring.run import open_run
     from trainer.scoring.settings import Settings
@@ -102,7 +114,7 @@ def baseline(
         temperature=temperature,
         max_tokens=max_tokens,
         extra_body=_json_object(extra_body),
-        scoring={} if env else _scoring(services),
+        normal_finish=tuple(sorted({reason.lower() for reason in normal_finish or ()})) or None,
     )
     player: Model
     if base_url is None:
@@ -110,26 +122,47 @@ def baseline(
 
         player, workers = BatchedModel(settings), concurrency or _LOCAL_CONCURRENCY
     else:
-        from trainer.scoring.endpoint import Connection, EndpointModel
+        from trainer.scoring.connection import Connection
+        from trainer.scoring.endpoint import EndpointModel
 
-        key = os.environ.get(api_key_env, "")
+        key = _api_key(base_url, api_key_env)
         player = EndpointModel(Connection(base_url, key, retries, timeout, requests_per_minute), settings)
         workers = concurrency or _ENDPOINT_CONCURRENCY
 
-    with (
-        env_address(env, replace(services, environment=settings.environment)) as address,
-        open_run(address, settings, out, episodes) as run,
-    ):
+    services = replace(services, environment=settings.environment)
+    with ExitStack() as stack:
+        if env:
+            address, process = stack.enter_context(env_address(env, services)), None
+        else:
+            started = stack.enter_context(local_services(services))
+            address, process = started.env, started.process
+            settings = replace(settings, reward_inputs=reward_inputs(services))
+        run = stack.enter_context(open_run(address, settings, out, episodes, process))
         summary = _play(run, player, workers) if run.remaining else run.summary()
     if summary is None:
         print("Stopped. Finished episodes are kept, and the same command resumes.", file=sys.stderr)
         raise typer.Exit(EXIT_INTERRUPTED)
-    print_runs([summary], [model])
+    print_runs([(model, summary)], summary_notices(summary))
     if summary.errors:
         print("The same command plays the episodes with errors again.", file=sys.stderr)
     if not summary.episodes:
         raise typer.Exit(EXIT_ERROR)
     print(f"See it with: kernel-env report {shlex.quote(str(out))}")
+    if not summary.complete:
+        raise typer.Exit(_EXIT_INCOMPLETE)
+
+
+def _api_key(base_url: str, variable: str | None) -> str:
+    from trainer.scoring.connection import KEY_VARIABLE, api_key_for
+
+    key = api_key_for(base_url, variable)
+    if not key and os.environ.get(KEY_VARIABLE, "").strip():
+        print(
+            f"{KEY_VARIABLE} is not sent, since it would cross the network as plain HTTP. "
+            f"To send it anyway, give --api-key-env {KEY_VARIABLE}.",
+            file=sys.stderr,
+        )
+    return key
 
 
 def _play(run: "ScoringRun", model: "Model", concurrency: int) -> "Summary | None":
@@ -151,15 +184,3 @@ def _json_object(text: str | None) -> dict[str, object]:
     if not isinstance(value, dict):
         raise typer.BadParameter('give an object, such as {"top_p": 0.9}', param_hint="--extra-body")
     return value
-
-
-def _scoring(services: ServiceOptions) -> dict[str, object]:
-    """The service flags that change a reward."""
-    return {
-        "tasks": sorted(str(path.resolve()) for path in services.task_paths),
-        "evaluator": services.stand_in or "real",
-        "policy": (services.policy or "strict").lower(),
-        "baseline": (services.baseline or "eager").lower(),
-        "rubric": services.rubric,
-        "partial_credit": services.partial_credit,
-    }

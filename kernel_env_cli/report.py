@@ -1,45 +1,69 @@
 """`kernel-env report`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+_EXIT_NOT_ALL_EXPORTED = 1
+
 
 def report(
-    run_dir: Annotated[
-        Path, Argument(metavar="RUN_DIR", exists=True, help="A baseline or training run, or one of its logs.")
+    run_dirs: Annotated[
+        list[Path],
+        Argument(
+            metavar="RUN_DIR...", exists=True, help="Runs of baseline or train, or single logs of them."
+        ),
     ],
-    other: Annotated[
-        Path | None, Argument(metavar="[OTHER_RUN_DIR]", exists=True, help="A second run, to compare with.")
-    ] = None,
     out: Annotated[
         Path | None,
-        Option(metavar="FILE.html", help="[default: report.html, or comparison.html, in RUN_DIR]"),
+        Option(metavar="FILE.html", help="[default: report.html, or comparison.html, in the first RUN_DIR]"),
     ] = None,
     export: Annotated[
         Path | None,
         Option(metavar="DIR", file_okay=False, help="Also write each task's best kernel there, as Python."),
     ] = None,
+    trained_on: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="RUN_DIR",
+            exists=True,
+            file_okay=False,
+            help="A training run behind the scored models: warn of tasks that it saw. May be repeated.",
+        ),
+    ] = None,
 ) -> None:
-    """Write one self-contained HTML page about a run, or about two."""
-    folder = run_dir if run_dir.is_dir() else run_dir.parent
-    name = "comparison.html" if other else "report.html"
+    """Write one self-contained HTML page about a run, or compare runs on the tasks that they share.
+
+    Exits with 1 if --export left an edited file alone.
+    """
+    folder = run_dirs[0] if run_dirs[0].is_dir() else run_dirs[0].parent
+    name = "comparison.html" if len(run_dirs) > 1 else "report.html"
     page = folder / name if out is None else out / name if out.is_dir() else out
-    # This also keeps a slip from overwriting a log.
+    # This also keeps a mistyped --out from overwriting a log.
     if page.suffix.lower() not in (".html", ".htm"):
         raise typer.BadParameter("the page's name must end in .html", param_hint="--out")
 
     from kernel_env_cli.summary_output import print_runs
-    from trainer.report.kernels import export_kernels
+    from trainer.report.export import export_kernels
+    from trainer.report.notices import notices
     from trainer.report.page import write_page
     from trainer.report.run import load_runs
 
-    runs = load_runs([run_dir, other] if other else [run_dir])
-    write_page(runs, page)
-    print_runs([run.summary for run in runs], [run.name for run in runs])
+    comparison = load_runs(run_dirs, trained_on or ())
+    write_page(comparison, page)
+    print_runs(comparison.named_summaries, notices(comparison))
     print(f"Wrote {page}")
-    if export:
-        exported = export_kernels((kernel for run in runs for kernel in run.best_kernels.values()), export)
-        print(f"Kernels exported to {export}: {exported:,}")
+    if not export:
+        return
+    exported = export_kernels((each for run in comparison.runs for each in run.best_kernels.values()), export)
+    print(f"Kernels exported to {export}: {exported.written:,}")
+    for path in exported.left_alone:
+        print(
+            f"Left {path} alone, since it may have been edited. Move it away to export that task.",
+            file=sys.stderr,
+        )
+    if exported.left_alone:
+        raise typer.Exit(_EXIT_NOT_ALL_EXPORTED)

@@ -1,4 +1,5 @@
 # A 4B model with LoRA on one 80 GB GPU, which the trainer and the evaluator use in turns.
+# Without a GPU it is refused, unless --evaluator names the interpreter or the mock.
 model: Qwen/Qwen3-4B-Instruct-2507
 out: runs/one-gpu-lora
 max_turns: 3

@@ -19,10 +19,12 @@ _QUOTE = uuid.uuid4().hex
 
 
 def user(text: str) -> Message:
+    """A message to the model: a prompt or feedback."""
     return {"role": "user", "content": text}
 
 
 def assistant(text: str) -> Message:
+    """A message from the model."""
     return {"role": "assistant", "content": text}
 
 

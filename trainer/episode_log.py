@@ -1,22 +1,23 @@
 """Episodes on disk, one a line: `episodes.jsonl` and `rollouts-rank<N>.jsonl`."""
 
 import json
-import math
 import os
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import fields
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, fields
 from pathlib import Path
-from types import NoneType
-from typing import Any, BinaryIO, Self, get_args, get_origin
+from typing import BinaryIO, Self
 
-from kernel_env.v1.verdict_pb2 import Stage
-from kernel_env.verdicts import stage_name
+from pydantic import TypeAdapter, ValidationError
+
 from trainer.run.episodes import Episode, LoggedTurn
+from trainer.run.validation import first_problem
 
 FORMAT_VERSION = 1
 SCORING_LOG = "episodes.jsonl"
 ROLLOUT_LOGS = "rollouts-rank*.jsonl"
-_STAGES = frozenset(map(stage_name, Stage.values()))
+_EPISODE = TypeAdapter(Episode)
+_EPISODE_FIELDS = [field.name for field in fields(Episode) if field.name != "turns"]
+_TURN_FIELDS = [field.name for field in fields(LoggedTurn)]
 _VERDICT_FIELDS = frozenset({"stage", "speedup", "code", "code_sha", "suspicious", "gpu_id"})
 _HISTORY_FIELDS = ("reward", "correct", "truncated", "stage", "speedup", "code_sha", "suspicious")
 _SCAN_BYTES = 1 << 16
@@ -27,11 +28,12 @@ class EpisodeLogError(ValueError):
 
 
 def rollouts_path(run_dir: Path, rank: int) -> Path:
+    """The log that one process of a training run writes."""
     return run_dir / f"rollouts-rank{rank}.jsonl"
 
 
 def log_paths(run: Path) -> list[Path]:
-    """The logs of a baseline or training run, given its folder or one of its files."""
+    """The logs of a scoring or training run, given its folder or one of its files."""
     if run.is_file():
         return [run]
     if not run.exists():
@@ -43,6 +45,7 @@ def log_paths(run: Path) -> list[Path]:
 
 
 def read_run(run: Path) -> Iterator[Episode]:
+    """Streams every episode of a run, given its folder or one of its logs."""
     for path in log_paths(run):
         yield from read_episodes(path)
 
@@ -78,7 +81,9 @@ class EpisodeWriter:
         _mend_last_line(self._file)
 
     def write(self, episode: Episode) -> None:
-        self._file.write(json.dumps(_episode_to_json(episode), allow_nan=False).encode() + b"\n")
+        # Not pydantic's JSON, which refuses half a surrogate pair. A model's text can hold one.
+        line = json.dumps(_episode_to_json(episode), allow_nan=False, default=asdict)
+        self._file.write(line.encode() + b"\n")
         self._file.flush()
 
     def close(self) -> None:
@@ -93,7 +98,8 @@ class EpisodeWriter:
 
 
 def _is_torn(line: bytes) -> bool:
-    # No writer leaves a bare CR, and a whole log with such line ends must not pass for one torn line.
+    """Whether this is a last line that its writer did not finish."""
+    # A log saved with bare CR line ends reads as one long line. That is damage, and must not be skipped.
     if line.endswith(b"\n") or b"\r" in line:
         return False
     try:
@@ -118,28 +124,16 @@ def _mend_last_line(file: BinaryIO) -> None:
         file.write(b"\n")
 
 
-def _json_types(annotation: Any) -> tuple[type, ...]:
-    """The types that `json.loads` may give for a field."""
-    if container := {tuple: list, Mapping: dict}.get(get_origin(annotation)):
-        return (container,)
-    types = get_args(annotation) or (annotation,)
-    return (*types, int) if float in types else types
-
-
-_EPISODE_TYPES = {field.name: _json_types(field.type) for field in fields(Episode)}
-_TURN_TYPES = {field.name: _json_types(field.type) for field in fields(LoggedTurn)}
-
-
 def _episode_to_json(episode: Episode) -> dict[str, object]:
     turns = [
-        {name: getattr(turn, name) for name in _TURN_TYPES if turn.stage or name not in _VERDICT_FIELDS}
+        {name: getattr(turn, name) for name in _TURN_FIELDS if turn.stage or name not in _VERDICT_FIELDS}
         for turn in episode.turns
     ]
     history = [
         {"turn": number} | {name: turn[name] for name in _HISTORY_FIELDS if name in turn}
         for number, turn in enumerate(turns, 1)
     ]
-    record = {name: getattr(episode, name) for name in _EPISODE_TYPES if name != "turns"}
+    record = {name: getattr(episode, name) for name in _EPISODE_FIELDS}
     return {"format_version": FORMAT_VERSION, **record, "history": history, "turns": turns}
 
 
@@ -148,29 +142,11 @@ def _episode_from_json(record: object) -> Episode:
         raise ValueError("not an episode: expected an object with `turns`")
     if (version := record.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise ValueError(f"format version {version!r} needs a newer kernel-env")
-    values = _checked_fields(record, _EPISODE_TYPES)
-    if not 0 <= (values.get("discount") or 0) <= 1:
-        raise ValueError("`discount` must be from 0 to 1")
-    values["turns"] = tuple(map(_turn_from_json, values["turns"]))
-    return Episode(**values)
-
-
-def _turn_from_json(record: object) -> LoggedTurn:
-    if not isinstance(record, dict) or "reward" not in record:
+    try:
+        episode = _EPISODE.validate_python(record)
+    except ValidationError as error:
+        raise ValueError("`{}` {}".format(*first_problem(error))) from None
+    # Else the log of another tool, whose turns have none of our fields, would read as all failures.
+    if not all("reward" in turn for turn in record["turns"]):
         raise ValueError("not a turn: expected an object with `reward`")
-    turn = LoggedTurn(**_checked_fields(record, _TURN_TYPES))
-    if turn.stage is not None and turn.stage not in _STAGES:
-        raise ValueError(f"unknown stage {turn.stage[:40]!r}")
-    numbers = (turn.reward, turn.speedup or 0, *turn.reward_parts.values())
-    if not all(type(number) in (int, float) and math.isfinite(number) for number in numbers):
-        raise ValueError("rewards and speedups must be finite numbers")
-    return turn
-
-
-def _checked_fields(record: Mapping[str, object], types: Mapping[str, tuple[type, ...]]) -> dict[str, Any]:
-    values = {name: value for name, value in record.items() if name in types}
-    for name, value in values.items():
-        if type(value) not in types[name]:
-            expected = " or ".join("null" if kind is NoneType else kind.__name__ for kind in types[name])
-            raise ValueError(f"`{name}` must be {expected}, not {type(value).__name__}")
-    return values
+    return episode

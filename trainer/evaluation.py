@@ -1,6 +1,7 @@
 """Plays a local model as training would, without changing it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from transformers import set_seed
 
@@ -22,4 +23,6 @@ def play_model(
             lambda prompts: (model.generate(prompts), None),
             model.window - model.max_new_tokens,
         )
-    return [rollout.episode for rollout in rollouts]
+    # A prompt that does not fit is an error in training, which can't use it. In a score, the model fails.
+    played = [rollout.episode for rollout in rollouts]
+    return [replace(episode, error=None) if episode.out_of_context else episode for episode in played]

@@ -82,10 +82,12 @@ class LocalModel:
 
     @classmethod
     def load(cls, name: str, chat: ChatFormat, max_new_tokens: int, temperature: float = 1.0) -> "LocalModel":
+        """From a hub name or a folder: in bfloat16 on a GPU, else in float32."""
         device, dtype = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
         return cls(load_model(name, chat, dtype).to(device), chat, max_new_tokens, temperature)
 
     def generate(self, prompts: Sequence[list[int]]) -> list[list[int]]:
+        """One reply for each prompt, as token ids, up to and with its stop token."""
         width = max(map(len, prompts))
         ids = [[self._config.pad_token_id] * (width - len(prompt)) + prompt for prompt in prompts]
         mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
@@ -105,6 +107,7 @@ def release_gpu() -> None:
 
 
 def adapter_base(name: str) -> str | None:
+    """The model that a folder's LoRA adapter is based on; None if it holds no adapter."""
     if not (Path(name) / "adapter_config.json").is_file():
         return None
     from peft import PeftConfig

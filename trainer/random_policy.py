@@ -9,6 +9,7 @@ from kernel_env.v1.countdown_pb2 import CountdownObservation
 from kernel_env.v1.env_pb2 import Observation
 from kernel_env.v1.sql_pb2 import SqlObservation
 from trainer.run.episodes import Episode, LoggedTurn
+from trainer.run.service import ServedEnvironment
 
 RANDOM = "random"
 
@@ -26,11 +27,12 @@ def play_random(address: str, environment: str, episodes: int = 3, *, seed: int 
     """Plays the training tasks that `seed`, `seed + 1`, ... pick. Each episode's id starts with "random"."""
     played = []
     with EnvClient(address) as env:
+        served = ServedEnvironment.ask(env, environment)
         for index in range(episodes):
             rng = Random(seed + index)
             episode_id = f"{RANDOM}-{new_episode_id()}"
             observation = env.reset(seed=seed + index, environment=environment, episode_id=episode_id)
-            episode = Episode.from_reset(observation, environment, index=index)
+            episode = served.label(Episode.from_reset(observation, environment, index=index))
             while not observation.done:
                 reply = random_reply(observation, rng)
                 observation = env.step(observation, reply)

@@ -37,7 +37,7 @@ def credit_reward(credit: CreditKind, gamma: float | None) -> RewardFunc:
 
 def _reward_func(name: str, score: Callable[[Episode], float]) -> RewardFunc:
     def reward(rollouts: list[Rollout], **_: object) -> list[float | None]:
-        # TRL leaves a row whose reward is None out of its group's baseline.
+        # TRL leaves a row whose reward is None out of its group's mean.
         return [None if rollout.episode.error else score(rollout.episode) for rollout in rollouts]
 
     reward.__name__ = name

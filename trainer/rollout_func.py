@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow
+import structlog
 from datasets import Dataset
 
 from kernel_env.env_client import EnvClient
@@ -20,9 +21,12 @@ from trainer.rl.contexts import FEEDBACK, ContextKind, empty_sample
 from trainer.rl.ranks import from_all_ranks
 from trainer.rollouts import BatchPlayer, PlayOptions, Rollout, Task
 from trainer.run.episodes import Episode
+from trainer.run.judge import Judge
 from trainer.summary import summarize
 
 _SEED_PREFIX = "seed:"
+
+log = structlog.get_logger()
 
 
 def task_dataset(size: int, task_ids: Sequence[str] = (), seed: int = 0) -> Dataset:
@@ -65,6 +69,7 @@ class RolloutFunc:
         self._chat: ChatFormat | None = None
         self._faults = guards.FaultWatch()
         self._signal = guards.SignalWatch()
+        self._announced: set[Judge] = set()
 
     def __call__(self, prompts: list[str], trainer: Any) -> dict[str, Any]:
         chat = self._chat = self._chat or self._checked_chat(trainer)
@@ -114,17 +119,19 @@ class RolloutFunc:
         episodes = from_all_ranks([rollout.episode.without_text() for rollout in rollouts])
         retried = from_all_ranks([bool(rollout.fault and rollout.fault.retryable) for rollout in rollouts])
         self._faults.check([episode.error for episode in episodes], outage=all(retried))
-        name = self.player.options.environment
-        cut_short = 100 * sum(episode.out_of_context for episode in episodes) / len(episodes)
-        trl_api.log_metrics(
-            trainer, summarize(episodes).metrics(name) | {f"{name}/out_of_context_pct": cut_short}
-        )
+        summary = summarize(episodes)
+        for judge in set(summary.judges) - self._announced:
+            self._announced.add(judge)
+            if trainer.accelerator.is_main_process:
+                (log.warning if judge.is_stand_in else log.info)(f"rewards come from {judge}")
+        trl_api.log_metrics(trainer, summary.metrics(self.player.options.environment))
         if training:
             totals = [None if episode.error else episode.discounted_return for episode in episodes]
             self._signal.check(in_groups(totals, trainer.num_generations))
 
 
 def check_backend(context: ContextKind, *, deepspeed: bool) -> None:
+    """Refuses a kind of context that the way of sharding can't train."""
     if context == "turns" and deepspeed:
         raise SetupError("context 'turns' needs several backward passes a batch: use FSDP, not DeepSpeed")
 
@@ -136,10 +143,12 @@ def prompt_room(model_config: Any, max_context_tokens: int | None, max_reply_tok
 
 
 def as_task(prompt: object) -> Task:
+    """A row of `task_dataset`, as the task id or the seed that it stands for."""
     if not isinstance(prompt, str):
         raise SetupError("the dataset's `prompt` column must hold task ids or seeds: see task_dataset")
     return int(prompt.removeprefix(_SEED_PREFIX)) if prompt.startswith(_SEED_PREFIX) else prompt
 
 
 def in_groups(values: Sequence[Any], size: int) -> list[Sequence[Any]]:
+    """Splits a batch into GRPO's groups, whose members are neighbours."""
     return [values[start : start + size] for start in range(0, len(values), size)]

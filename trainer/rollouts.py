@@ -13,7 +13,8 @@ from trainer.chat import ChatFormat
 from trainer.models import release_gpu
 from trainer.rl.contexts import Context, ContextKind, Sample, empty_sample, new_context
 from trainer.rl.ranks import from_all_ranks
-from trainer.run.episodes import Episode, LoggedTurn
+from trainer.run.episodes import Episode, LoggedTurn, Usage
+from trainer.run.service import ServedEnvironment
 
 # A task id, or a seed that picks a task.
 Task = str | int
@@ -23,6 +24,8 @@ Generate = Callable[[list[list[int]]], tuple[list[list[int]], list[Any] | None]]
 
 @dataclass(frozen=True, kw_only=True)
 class PlayOptions:
+    """Which episodes to start, and how to hold them as tokens."""
+
     environment: str = "kernel"
     split: str = "train"
     difficulty: str = ""
@@ -46,16 +49,22 @@ class Rollout:
     fault: StatusError | None = None
 
     def take(self, answer: Future[Observation]) -> Observation | None:
+        """The service's answer. If that is a fault, it ends the episode and gives None."""
         try:
             observation = answer.result()
         except StatusError as error:
-            self.episode, self.observation, self.fault = self.episode.with_error(str(error)), None, error
+            self.fail(error)
             return None
         self.observation = None if observation.done else observation
         return observation
 
+    def fail(self, error: StatusError) -> None:
+        """Ends the episode unscored."""
+        self.episode, self.observation, self.fault = self.episode.with_error(str(error)), None, error
+
     def next_prompt(self) -> list[int] | None:
-        if self.observation is None:
+        """None if the episode is over, or has filled the window."""
+        if self.observation is None or self.episode.error:
             return None
         if (prompt := self.context.next_prompt(self.episode)) is None:
             error = None if self.episode.turns else "the prompt and a reply don't fit in the model's window"
@@ -76,6 +85,7 @@ class BatchPlayer:
         # All the time that this player has waited for the env service.
         self.waited_s = 0.0
         self._client = client
+        self._served: ServedEnvironment | None = None
 
     def play(
         self,
@@ -85,6 +95,7 @@ class BatchPlayer:
         max_prompt_tokens: int,
         step: int | None = None,
     ) -> list[Rollout]:
+        """Plays one episode on each task, to its end. `step` is the training step, for the log."""
         options = self.options
         rollouts = [
             Rollout(
@@ -93,11 +104,19 @@ class BatchPlayer:
             )
             for task in tasks
         ]
+        try:
+            self._served = self._served or ServedEnvironment.ask(self._client, options.environment)
+        except StatusError as error:
+            for rollout in rollouts:
+                rollout.fail(error)
         with self._client.session() as session:
-            answers = self._wait_for(start_episode(session, task, options) for task in tasks)
-            for rollout, answer in zip(rollouts, answers, strict=True):
+            # With no task to start, this rank still takes part in each wait of the others.
+            answers = self._wait_for(start_episode(session, task, options) for task in tasks if self._served)
+            for rollout, answer in zip(rollouts, answers, strict=False):
+                assert self._served
                 if observation := rollout.take(answer):
                     rollout.episode = Episode.from_reset(observation, options.environment, step=step)
+                rollout.episode = self._served.label(rollout.episode)
             while self._play_turn(session, rollouts, chat, generate):
                 pass
         return rollouts
@@ -111,17 +130,19 @@ class BatchPlayer:
         # Sharded weights and vLLM's server need every rank in each call, also one with nothing left to play.
         sampled, logprobs = generate([prompt for _, prompt in live] or [[chat.end_of_turn_id]])
         steps = []
-        for row, (rollout, _) in enumerate(live):
+        for row, (rollout, prompt) in enumerate(live):
             ids = chat.until_stop(sampled[row])
             rollout.context.add_reply(ids, logprobs[row] if logprobs else None)
             assert rollout.observation is not None
-            steps.append((rollout, rollout.observation, chat.reply(ids)))
+            steps.append((rollout, rollout.observation, chat.reply(ids), Usage(len(prompt), len(ids))))
         answers = self._wait_for(
-            session.step(last, reply.text, truncated=reply.truncated) for _, last, reply in steps
+            session.step(last, reply.text, truncated=reply.truncated) for _, last, reply, _ in steps
         )
-        for (rollout, _, reply), answer in zip(steps, answers, strict=True):
+        for (rollout, _, reply, usage), answer in zip(steps, answers, strict=True):
             if observation := rollout.take(answer):
-                turn = LoggedTurn.from_observation(observation, reply.text, truncated=reply.truncated)
+                turn = LoggedTurn.from_observation(
+                    observation, reply.text, truncated=reply.truncated, usage=usage
+                )
                 rollout.episode = rollout.episode.with_turn(turn)
         return True
 
@@ -139,6 +160,7 @@ class BatchPlayer:
 
 
 def start_episode(session: Session, task: Task, options: PlayOptions) -> Future[Observation]:
+    """Resets the named task, or the one that a seed draws."""
     return session.reset(
         task if isinstance(task, str) else None,
         seed=task if isinstance(task, int) else None,

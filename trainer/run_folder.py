@@ -14,9 +14,9 @@ from trainer.config import TrainConfig
 from trainer.episode_log import ROLLOUT_LOGS, SCORING_LOG, EpisodeWriter, keep_episodes, read_episodes
 from trainer.models import full_name
 from trainer.run.record import TRAINING_SETTINGS, hold, refuse_changes, write_record
+from trainer.run.trained_tasks import WARM_MODEL
 
 FINAL_MODEL = "model"
-WARM_MODEL = "warm-start"
 METRICS = "metrics.jsonl"
 _RESULTS = ("checkpoint-*", ROLLOUT_LOGS, FINAL_MODEL, WARM_MODEL)
 # TRL writes a model card.
@@ -29,7 +29,7 @@ def check_folder(config: TrainConfig) -> None:
     if out.is_file():
         raise SetupError(f"{out} is a file: give --out a folder")
     if (out / SCORING_LOG).exists():
-        raise SetupError(f"{out} holds a baseline run: give another --out")
+        raise SetupError(f"{out} holds a run of kernel-env baseline: give another --out")
     if not any(path for pattern in _RESULTS for path in out.glob(pattern)):
         for name in _ALSO_WRITTEN:
             if (out / name).exists() and not record.exists():
@@ -44,6 +44,7 @@ def check_folder(config: TrainConfig) -> None:
 
 @contextmanager
 def claim(config: TrainConfig) -> Iterator[None]:
+    """Holds the folder for this run, and records the settings that a resumed run must repeat."""
     with hold(config.out):
         # Another run may have come and gone since the first check.
         check_folder(config)
@@ -52,7 +53,7 @@ def claim(config: TrainConfig) -> Iterator[None]:
 
 
 def _identity(config: TrainConfig) -> dict[str, object]:
-    """What a checkpoint and the logs mean nothing without. All else may change when a run is resumed."""
+    """The settings that a resumed run must repeat, since its checkpoint and logs depend on them."""
     return {
         "model": full_name(config.model),
         "environment": config.environment,
@@ -68,6 +69,7 @@ def checkpoints(out: Path) -> dict[int, Path]:
 
 
 def last_step(out: Path) -> int:
+    """The step of the newest whole checkpoint, or 0."""
     return max(checkpoints(out), default=0)
 
 
@@ -87,6 +89,8 @@ def read_metrics(out: Path) -> list[dict[str, Any]]:
 
 
 class MetricsFile(TrainerCallback):
+    """Writes metrics.jsonl."""
+
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # A resumed run's history ends at its checkpoint.
         self._write(args, state, state.log_history, "w")
@@ -102,7 +106,7 @@ class MetricsFile(TrainerCallback):
 
 
 class ChangedSettings(TrainerCallback):
-    """A checkpoint brings back its own learning rate and intervals, whatever the resumed run was given."""
+    """Gives a resumed run its new learning rate and intervals, which the checkpoint's would override."""
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         state.compute_steps(args, state.max_steps)

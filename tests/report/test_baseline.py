@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import threading
 from collections import Counter
 from importlib.resources import files
@@ -8,7 +9,8 @@ import pytest
 
 from env_service.kernel_tasks.catalog import starter_solution
 from trainer.episode_log import read_run
-from trainer.scoring.endpoint import Connection, EndpointModel
+from trainer.scoring.connection import Connection
+from trainer.scoring.endpoint import EndpointModel
 from trainer.scoring.run import open_run
 from trainer.scoring.settings import Settings
 
@@ -105,11 +107,34 @@ def test_no_episode_waits_for_another_and_each_is_announced_once_it_is_on_disk(e
 
 def test_an_unknown_task_has_an_error_and_no_turns_and_the_rest_go_on(baseline, endpoint, lines):
     endpoint.answer = lambda request: fenced("fast")
-    output = baseline("--task", "level9/nothing", *KERNEL, "--max-turns", 1, "--concurrency", 1)
+    output = baseline("--task", "level9/nothing", *KERNEL, "--max-turns", 1, "--concurrency", 1, status=1)
     failed, played = lines()
     assert "NOT_FOUND" in failed["error"] and failed["turns"] == []
     assert played["turns"][0]["correct"]
     assert "level9/nothing is not scored" in output and "100.0%" in output
+
+
+def test_unscored_episodes_mark_the_figures_and_the_exit_status(baseline, endpoint, out, cli):
+    endpoint.answer = lambda request: (400, {}) if request.number <= 7 else fenced("fast")
+    output = baseline(*KERNEL, "--max-turns", 1, "--episodes", 20, status=1)
+    assert re.search(r"^Correct +100.0% .*incomplete", output, re.MULTILINE)
+    for text in (output, cli("report", out)):
+        assert "Incomplete: 7 of 20 episodes" in text and "from 65.0% to 100.0%" in text
+    assert json.loads((out / "summary.json").read_text())["complete"] is False
+    assert "ncomplete" not in baseline(*KERNEL, "--max-turns", 1, "--episodes", 20)
+
+
+def test_the_summary_says_what_judged_and_has_each_level(baseline, endpoint, out):
+    endpoint.answer = lambda request: "no code"
+    output = baseline("--environment", "kernel", "--level", 2, "--level", 3, "--max-turns", 1)
+    summary = json.loads((out / "summary.json").read_text())
+    [judge] = summary["judges"]
+    assert (judge["backend"], judge["baseline"]) == ("mock", "eager") and judge["policy"]
+    assert (
+        f"judged by the mock evaluator (nothing was run); policy {judge['policy']}; baseline eager" in output
+    )
+    assert list(summary["by_level"]) == ["level2", "level3"]
+    assert sum(level["episodes"] for level in summary["by_level"].values()) == summary["episodes"]
 
 
 def test_an_evaluator_fault_is_an_error_and_not_a_reward(baseline, endpoint, lines):

@@ -9,6 +9,7 @@ from kernel_env.v1.kernel_pb2 import KernelObservation
 from kernel_env.v1.verdict_pb2 import STAGE_TIMED, Verdict
 from trainer.episode_log import EpisodeLogError, EpisodeWriter, keep_episodes, read_episodes, read_run
 from trainer.run.episodes import Episode, LoggedTurn, episode_return
+from trainer.run.judge import Judge
 
 TIMED = Observation(
     text="stage=timed",
@@ -56,6 +57,11 @@ def test_a_kernel_episode_is_a_line_with_history_and_turns(tmp_path):
     assert [(entry["turn"], entry["stage"], entry["code_sha"]) for entry in line["history"]] == [
         (1, "timed", "abc")
     ]
+
+
+def test_a_verdict_from_another_back_end_than_the_runs_is_an_error_and_no_reward():
+    played = Episode(judge=Judge("gpu")).with_turn(LoggedTurn.from_observation(TIMED, "code"))
+    assert (played.turns, played.error) == ((), "the evaluator changed from gpu to mock mid-run")
 
 
 def test_a_turn_without_a_verdict_has_no_stage(tmp_path):
@@ -106,7 +112,10 @@ def test_a_bom_crlf_and_empty_lines_change_nothing(tmp_path):
         ('{"turns": [', "Expecting"),
         ("[1]", "not an episode"),
         ('{"format_version": 2, "turns": []}', "needs a newer"),
-        ('{"turns": [{"reward": "high"}]}', "`reward` must be float"),
+        ('{"turns": [{"reward": "high"}]}', "`turns.0.reward` must be a number, not 'high'"),
+        ('{"turns": [{"text": "another tool"}]}', "not a turn"),
+        ('{"turns": [{"reward": 0, "correct": "no"}]}', "correct` must be true or false"),
+        ('{"turns": [], "discount": 2}', "`discount` must be at most 1"),
         ('{"turns": [{"reward": NaN}]}', "finite"),
         ('{"turns": [{"reward": 0, "stage": "<b>"}]}', "unknown stage"),
     ],

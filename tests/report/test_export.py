@@ -39,6 +39,29 @@ def test_an_export_does_not_overwrite_a_users_own_index(cli, out):
     assert (out / "index.json").read_text() == "[1]"
 
 
+def test_an_export_replaces_its_own_files_but_none_that_was_edited(cli, out, tmp_path):
+    def export(speedup, status=0):
+        with EpisodeWriter(out / "episodes.jsonl") as log:
+            for task in "abcd":
+                log.write(Episode(task, task_id=task, turns=(kernel(f"at {speedup}", speedup),)))
+        return cli("report", out, "--export", best, status=status)
+
+    best = tmp_path / "best"
+    export(1)
+    (best / "kernel_a.py").write_text("edited")
+    (best / "kernel_b.py").rename(best / "mine.py")
+    (best / "kernel_b.py").symlink_to("mine.py")
+    index = json.loads((best / "index.json").read_text())
+    index["kernels"][2]["note"] = index["note"] = "mine"
+    (best / "index.json").write_text(json.dumps(index))
+    for speedup in (2, 3):
+        assert "kernel_a.py alone" in export(speedup, status=1)
+    assert [(best / f"kernel_{task}.py").read_text() for task in "abcd"] == ["edited", "at 1", "at 3", "at 3"]
+    index = json.loads((best / "index.json").read_text())
+    assert [entry["speedup"] for entry in index["kernels"]] == [1, 1, 3, 3]
+    assert index["kernels"][2]["note"] == index["note"] == "mine"
+
+
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(st.sets(st.text("aA_/.\\ \0é", max_size=4) | st.text().map(lambda text: "a" * 300 + text)))
 def test_any_task_ids_get_distinct_importable_file_names(task_ids):

@@ -30,7 +30,7 @@ def browser():
 @pytest.fixture
 def show(browser, cli, tmp_path):
     """Opens the report of the runs. A script error, a blocked resource or a request fails the test."""
-    page = browser.new_page()
+    page = browser.new_page(permissions=["clipboard-read"])
     page.set_default_timeout(120_000)
     faults = []
     page.on("pageerror", lambda error: faults.append(error))
@@ -75,8 +75,15 @@ RUN = [
 
 def test_the_page_has_the_summary_and_the_charts(show):
     page = show({"run": RUN})
-    assert page.locator(".values").all_inner_texts()[:5] == ["50.0%", "0.0%", "50.0%", "50.0%", "2.00x"]
+    assert page.locator(".reading b").all_inner_texts()[:5] == ["50.0%", "0.0%", "50.0%", "50.0%", "2.00x"]
+    expect(page.locator(".reading").first).to_have_text("50.0% 9.5 to 90.5 incomplete")
     expect(page.locator(".notices")).to_contain_text("1 episode ended in a fault")
+    stages = page.get_by_role("table", name="By stage").locator("tbody tr").all_inner_texts()
+    assert [row.split() for row in stages] == [
+        ["format", "1", "0"],
+        ["compile", "1", "1"],
+        ["timed", "1", "1"],
+    ]
     assert page.locator("h2").all_inner_texts()[1:] == [
         "Over training steps",
         "Stages by turn",
@@ -133,6 +140,131 @@ def test_two_runs_are_compared(show):
     expect(page.locator("#episode-rows a")).to_have_count(2)
 
 
+def solved(task, speedup=2.0, **fields):
+    return Episode(f"id-{task}", "kernel", task, "Go", (turn(SECOND, "timed", speedup),), **fields)
+
+
+MANY = [solved(f"level{n % 2}/task{n}", 1 + n / 100) for n in range(120)]
+
+
+def test_any_number_of_runs_are_compared_on_the_tasks_that_they_share(show):
+    failed = Episode("no", "kernel", "b", turns=(turn(FIRST, "compile"),))
+    page = show(
+        {"x": [solved("a"), solved("b")], "y": [solved("a", 4), failed], "z": [solved("a"), solved("c")]}
+    )
+    assert page.locator(".figures .card").first.locator("b").all_inner_texts() == ["100.0%"] * 3
+    expect(page.locator(".notices")).to_have_text("Figures are of the 1 of 3 tasks that every run scored.")
+    page.locator("#task-rows tr", has_text="4.00x").get_by_role("link").nth(1).click()
+    expect(page.locator("#transcript")).to_contain_text("4.00x")
+
+
+def test_a_link_opens_the_same_episode_after_a_resume_or_says_that_it_is_gone(show, tmp_path):
+    page = show({"run": [RUN[2], *MANY[:3]]})
+    page.locator("#episode-rows a", has_text="level1/add").click()
+    gone = page.url
+    page.locator("#episode-rows a", has_text="task1").click()
+    link = page.url
+    (tmp_path / "run" / "rollouts-rank0.jsonl").unlink()
+    page.goto("about:blank")
+    show({"run": [*MANY[:3], solved("level1/add")]})
+    for address, shown in (
+        (link, "level1/task1"),
+        (gone, "no episode lost"),
+        (link.split("#")[0] + "#episode-0-1", "no episode"),
+    ):
+        page.goto(address)
+        expect(page.locator("#transcript h3").first).to_contain_text(shown)
+
+
+def test_reload_and_back_restore_the_filters_the_pages_and_the_open_episode(show):
+    def screen():
+        controls = [each.input_value() for each in page.locator("input, select").all()]
+        pressed = page.locator("[aria-pressed=true], [aria-sort], [aria-current=true]").all_inner_texts()
+        return (
+            controls,
+            pressed,
+            page.locator("#task-rows, #episode-rows, .pager, #transcript").all_inner_texts(),
+        )
+
+    page = show({"run": MANY})
+    steps = [
+        lambda: page.get_by_label("Filter episodes").press_sequentially("level1"),
+        lambda: page.get_by_label("Order").select_option("fastest"),
+        lambda: page.get_by_label("Outcome").select_option("timed"),
+        lambda: page.locator("#episode-pager").get_by_label("Next page").click(),
+        lambda: page.get_by_label("Filter tasks").fill("level0"),
+        lambda: page.get_by_role("button", name="Task").click(),
+        lambda: page.locator("#task-pager").get_by_label("Next page").click(),
+        lambda: page.locator("#episode-rows a").last.click(),
+    ]
+    before = []
+    for step in steps:
+        before.append(screen())
+        step()
+    expect(page.locator("#transcript h3").first).to_have_text("level1/task1")
+    page.get_by_role("button", name="Reply").click()
+    last = screen()
+    page.reload()
+    expect(page.locator("#transcript")).to_be_in_viewport()
+    expect(page.locator(".turn")).to_have_count(1)
+    assert screen() == last
+    for earlier in reversed(before):
+        page.go_back()
+        expect(page.locator("#transcript h3").first).to_have_text("level0/task0")
+        assert screen() == earlier
+
+
+def test_back_returns_to_the_same_place_in_the_list_and_section_links_keep_the_filters(show):
+    page = show({"run": MANY})
+    page.get_by_label("Order").select_option("last")
+    row = page.locator("#episode-rows a").last
+    row.click()
+    page.locator("#episode-pager").get_by_label("Next page").click()
+    page.go_back()
+    expect(row).to_have_attribute("aria-current", "true")
+    expect(row).to_be_in_viewport()
+    page.get_by_role("link", name="Summary").click()
+    expect(page.locator("h1")).to_be_in_viewport()
+    assert "order=last" in page.url and "episode=id-level0%2Ftask70" in page.url
+
+
+def test_a_diff_skips_turns_without_code_and_each_turns_code_can_be_copied(show):
+    prose = LoggedTurn("Let me think.", stage="format", code="Let me think.")
+    page = show({"run": [Episode(turns=(turn(FIRST, "compile"), prose, turn(SECOND, "timed", 2.0)))]})
+    third = page.locator(".turn").nth(2)
+    expect(third).to_contain_text("Changes since turn 1")
+    expect(third.locator(".removed")).to_have_text("BLOCK = 1000")
+    expect(page.get_by_role("button", name="Copy code")).to_have_count(2)
+    for card, code in ((third, SECOND), (page.locator(".turn").first, FIRST)):
+        card.get_by_role("button", name="Copy code").click()
+        expect(card.get_by_role("button", name="Copied")).to_be_visible()
+        assert page.evaluate("navigator.clipboard.readText()") == code
+        # From here on, as on a page that is served over plain HTTP.
+        page.evaluate("navigator.clipboard.writeText = undefined")
+
+
+def test_a_best_kernel_from_an_episode_with_an_error_is_marked(show):
+    page = show({"run": [solved("a", 3.0, error="UNAVAILABLE"), solved("a"), solved("b")]})
+    rows = page.locator("#task-rows tr")
+    expect(rows.first).to_contain_text("episode had an error 3.00x")
+    expect(rows.last).not_to_contain_text("error")
+
+
+@pytest.mark.parametrize("names", ["a", "abc"])
+def test_on_a_phone_the_whole_task_table_is_on_the_screen(show, names):
+    page = show(
+        dict.fromkeys(names, (solved("level2/" + "Conv3d_Scaling_" * 6, 12.5, error="lost"), *MANY[:3]))
+    )
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    spills = """cells => cells.filter(
+        cell => cell.getBoundingClientRect().right > 390 || cell.scrollWidth > cell.clientWidth
+    ).map(cell => cell.textContent)"""
+    assert page.locator("#task-table :is(td, th)").evaluate_all(spills) == []
+    page.get_by_role("link", name="View").first.click()
+    expect(page.locator("#transcript h3").first).to_be_in_viewport()
+
+
 def test_text_from_models_tasks_and_errors_stays_text(show):
     loud = LoggedTurn(
         MARKUP, MARKUP, 1.0, {MARKUP: 1, "b": 0}, True, reasoning=MARKUP, stage="timed", code=MARKUP
@@ -142,7 +274,7 @@ def test_text_from_models_tasks_and_errors_stays_text(show):
     page = show({name: [played, Episode(task_id="\ud83d", error=MARKUP + "\ud83d")], "plain": [played]})
     second = page.locator(".turn").nth(1)
     for view in ("Diff", "Code", "Reply", "Thinking"):
-        second.get_by_role("button", name=view).click()
+        second.get_by_role("button", name=view, exact=True).click()
         assert MARKUP in second.locator(".view").text_content()
     for place in (
         "header",

@@ -99,5 +99,7 @@ def test_transformers_serve_gives_the_same_greedy_episodes_as_the_local_model(
     local = lines()
     (out / "episodes.jsonl").unlink()
     cli(*flags, "--base-url", served)
-    assert [episode["turns"] for episode in lines()] == [episode["turns"] for episode in local]
+    assert [turn for episode in lines() for turn in episode["turns"]] == [
+        turn | {"finish_reason": "length"} for episode in local for turn in episode["turns"]
+    ]
     assert [turn["truncated"] for episode in local for turn in episode["turns"]] == [True] * 4

@@ -1,9 +1,12 @@
+import json
 import signal
 import subprocess
 import sys
 import threading
+from importlib.resources import files
 from pathlib import Path
 
+import psutil
 import pytest
 
 from kernel_env.errors import SetupError
@@ -38,6 +41,7 @@ def test_a_stopped_run_resumes_with_no_episode_lost_or_repeated(endpoint, cli, o
     with (out / "episodes.jsonl").open("a") as log:
         log.write('{"episode_id": "torn')
 
+    assert "3 of 6 episodes have no score (3 not played)" in cli("report", out)
     assert "rubric was null" in cli(*command, "--rubric", "correctness", status=2)
     assert "kept: 3; left: 3" in cli(*command)
     assert lines()[:3] == before
@@ -53,7 +57,7 @@ def test_a_finished_run_plays_nothing_and_can_be_extended(baseline, endpoint, li
 
 def test_episodes_with_errors_are_played_again_and_replaced(baseline, endpoint, lines):
     endpoint.answer = lambda request: (400, {}) if request.number == 2 else "fine"
-    assert "errors again" in baseline("--episodes", 3)
+    assert "errors again" in baseline("--episodes", 3, status=1)
     tasks = [episode["task_id"] for episode in lines()]
     baseline("--episodes", 3)
     assert [(episode["task_id"], episode["error"]) for episode in lines()] == [(task, None) for task in tasks]
@@ -84,13 +88,60 @@ def test_other_settings_are_refused_and_the_run_is_left_as_it_was(baseline, out,
     assert {path: path.read_bytes() for path in out.iterdir()} == before
 
 
-def test_a_service_that_now_gives_another_prompt_is_refused(baseline, out):
+def test_a_service_that_now_has_another_judge_is_refused(baseline, out):
     flags = ("--environment", "kernel", "--task", "starter/relu", "--max-turns", 1)
     baseline(*flags, "--episodes", 1)
     baseline(*flags, "--episodes", 2)
     log = out / "episodes.jsonl"
-    log.write_text(log.read_text().replace('"prompt": "', '"prompt": "For another GPU. '))
-    assert "the GPU, the policy or the task has changed" in baseline(*flags, "--episodes", 3, status=2)
+    log.write_text(log.read_text().replace('"baseline": "eager"', '"baseline": "compile"'))
+    assert "baseline compile, and would go on with" in baseline(*flags, "--episodes", 3, status=2)
+
+
+@pytest.fixture
+def with_own_services(cli, endpoint, out):
+    usual = ["--base-url", endpoint.url, "--model", "fake", "--out", out, "--max-turns", 1]
+    return lambda *flags, status=0: cli("baseline", *usual, *flags, status=status)
+
+
+def test_an_edit_to_any_scored_kernel_task_is_refused(with_own_services, lines, tmp_path):
+    source = (files("env_service.kernel_tasks") / "starter" / "level1" / "relu.py").read_text()
+    (tmp_path / "tasks" / "level1").mkdir(parents=True)
+    for name in "abc":
+        (tmp_path / "tasks" / "level1" / f"{name}.py").write_text(source)
+    flags = ("--tasks", tmp_path / "tasks", "--evaluator", "mock", "--concurrency", 1)
+    with_own_services(*flags, "--episodes", 2)
+    before = lines()
+    (tmp_path / "tasks" / f"{before[-1]['task_id']}.py").write_text(
+        source.replace("torch.relu", "torch.tanh")
+    )
+    assert f"the prompt for {before[-1]['task_id']} is not" in with_own_services(*flags, status=2)
+    assert lines() == before
+
+
+def test_an_edit_that_no_sql_prompt_shows_is_refused(with_own_services, tmp_path):
+    question = {"db_id": "shop", "question": "How many items?", "query": "SELECT count(*) FROM items"}
+    (tmp_path / "questions.json").write_text(json.dumps([question]))
+    (tmp_path / "shop.sql").write_text("CREATE TABLE items(x); INSERT INTO items VALUES (1);")
+    flags = ("--environment", "sql", "--tasks", tmp_path / "questions.json")
+    with_own_services(*flags)
+    (tmp_path / "shop.sql").write_text("CREATE TABLE items(x); INSERT INTO items VALUES (1), (2);")
+    assert "task_content was" in with_own_services(*flags, "--episodes", 2, status=2)
+
+
+def test_a_run_whose_own_service_dies_stops_and_can_be_resumed(with_own_services, endpoint, lines):
+    others = set(psutil.Process().children())
+
+    def answer(request):
+        if request.number == 3:
+            [service] = set(psutil.Process().children()) - others
+            service.kill()
+        return "fine"
+
+    endpoint.answer = answer
+    flags = ("--environment", "countdown", "--episodes", 4, "--concurrency", 1)
+    assert "services were killed by signal 9" in with_own_services(*flags, status=2)
+    assert [episode["error"] for episode in lines()] == [None] * 2
+    assert "kept: 2; left: 2" in with_own_services(*flags)
 
 
 def test_a_run_that_scored_nothing_takes_corrected_settings(baseline, endpoint, lines):

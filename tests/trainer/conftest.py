@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from kernel_env.env_client import EnvClient
+from kernel_env.local import ServiceOptions
 from tests.support import mock_services
 
 TASKS = ("starter/relu", "starter/gelu")
@@ -79,6 +80,7 @@ def configure(tiny, address, tmp_path):
             model=tiny.name,
             out=tmp_path / "run",
             env=address,
+            services=ServiceOptions(evaluator="mock"),
             task_ids=TASKS,
             steps=1,
             max_turns=3,

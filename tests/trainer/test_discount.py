@@ -83,5 +83,8 @@ def test_kernels_state_no_discount_and_keep_each_credits_own(play, tiny):
     assert (episode.discount, episode.rewards) == (None, [0, 2.3])
     returns = {credit: scores(credit_reward(credit, None), episode)[0] for credit in get_args(CreditKind)}
     assert returns == pytest.approx({"discounted": 1.15, "best": 2.3, "future": 0.92, "leave-one-out": 2.3})
-    shown = {figure.label: figure.values for figure in figures([summarize([episode])])}
+    shown = {
+        figure.label: [reading.text for reading in figure.readings]
+        for figure in figures([summarize([episode])])
+    }
     assert (shown["Mean reward"], shown["Mean return"]) == (["2.30"], ["1.15"])

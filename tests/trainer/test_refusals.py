@@ -3,6 +3,7 @@
 import shutil
 import socket
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from transformers import PreTrainedModel
@@ -12,7 +13,7 @@ from kernel_env.errors import SetupError
 from kernel_env_cli.main import app
 from trainer.run.record import hold
 from trainer.tiny_model import build_tiny_model
-from trainer.training import train
+from trainer.training import arguments, train
 
 
 @pytest.fixture
@@ -21,9 +22,9 @@ def refusal(tiny, address, tmp_path, monkeypatch):
         PreTrainedModel, "from_pretrained", lambda *_, **__: pytest.fail("weights were loaded")
     )
 
-    def run(*flags):
+    def run(*flags, evaluator=("--evaluator", "mock")):
         usual = ["--model", tiny.name, "--out", str(tmp_path / "run"), "--env", address]
-        result = CliRunner().invoke(app, ["train", *usual, *flags])
+        result = CliRunner().invoke(app, ["train", *usual, *evaluator, *flags])
         assert result.exit_code == 2
         return result.stderr
 
@@ -40,7 +41,6 @@ def refusal(tiny, address, tmp_path, monkeypatch):
         ("--set trl.lr_scheduler_type=sideways", "TRL refuses the settings"),
         ("--set trl.beta=high", "trl.beta must be a number"),
         ("--set trl.loss_type=nonsense", "loss_type"),
-        ("--set generation=vllm", "vllm, which is not installed"),
         ("--set task_ids=[starter/relu,nope]", "no task 'nope'"),
         ("--set max_reply_tokens=8192", "don't fit in a window of 8192"),
         ("--environment chess", "chess"),
@@ -53,11 +53,27 @@ def test_a_bad_setting_is_refused_before_any_weights_load(refusal, flags, cause)
     assert cause in refusal(*flags.split())
 
 
+@pytest.mark.parametrize(
+    ("python", "cause"), [((3, 14), "vllm, which is not installed"), ((3, 15), "no build for Python 3.15")]
+)
+def test_asking_for_a_missing_vllm_says_why_and_how_to_get_it(refusal, monkeypatch, python, cause):
+    monkeypatch.setattr(arguments, "find_spec", lambda name: None)
+    monkeypatch.setattr(arguments, "sys", SimpleNamespace(version_info=python))
+    said = refusal("--set", "generation=vllm")
+    assert cause in said and "pip install '.[train,vllm]'" in said
+
+
+def test_a_running_mock_is_refused_unless_it_is_the_one_asked_for(refusal, tmp_path):
+    assert "give --evaluator mock" in refusal(evaluator=())
+    assert "judges with the mock" in refusal(evaluator=("--evaluator", "interpreter"))
+    assert not (tmp_path / "run").exists()
+
+
 def test_an_unreachable_service_is_refused_before_any_weights_load(refusal):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
-        assert f"can't reach {address}" in refusal("--env", address, "--set", "retry_for_s=0")
+        assert f"can't reach {address}" in refusal("--env", address, "--set", "retry_for_s=0", evaluator=())
 
 
 def test_a_model_without_a_chat_template_is_refused_before_any_weights_load(refusal, tmp_path):
@@ -75,7 +91,7 @@ def test_an_earlier_run_is_never_overwritten(refusal, tmp_path):
     ("name", "flags", "cause"),
     [
         ("README.md", [], "training would overwrite"),
-        ("episodes.jsonl", ["--resume"], "holds a baseline run"),
+        ("episodes.jsonl", ["--resume"], "holds a run of kernel-env baseline"),
         ("model", ["--resume"], "no train.json to compare with"),
     ],
 )

@@ -25,6 +25,7 @@ from trainer.models import LocalModel, load_chat, load_model
 from trainer.rollouts import PlayOptions
 from trainer.run.episodes import Episode, LoggedTurn
 from trainer.run_folder import checkpoints, read_metrics
+from trainer.summary import summarize
 from trainer.tiny_model import build_tiny_model
 from trainer.training import train
 from trainer.training.arguments import check_settings
@@ -147,6 +148,12 @@ def test_a_warm_start_teaches_the_best_logged_episodes(configure, tiny, address,
     assert [episode.best_speedup for episode in episodes] == [4, 4]
 
 
+def test_a_prompt_that_does_not_fit_counts_against_a_model_that_is_evaluated(tiny, address):
+    model = LocalModel.load(tiny.name, load_chat(tiny.name), max_new_tokens=8190)
+    summary = summarize(play_model(model, address, tiny.tasks, PlayOptions()))
+    assert (summary.errors, summary.correct_pct, summary.out_of_context_pct) == (0, 0, 100)
+
+
 @pytest.mark.parametrize("environment", ["kernel", "sql", "countdown", "examples.own_environment:Guess"])
 def test_the_command_starts_its_services_and_trains_on_any_environment(tiny, tmp_path, environment):
     recipe = tmp_path / "recipe.yaml"
@@ -159,6 +166,9 @@ def test_the_command_starts_its_services_and_trains_on_any_environment(tiny, tmp
         (environment, 2, None)
     ] * 2
     assert read_metrics(tmp_path)[0][f"{environment}/correct_pct"] == 0
+    summary = summarize(read_run(tmp_path))
+    assert [judge.backend for judge in summary.judges] == (["mock"] if environment == "kernel" else [])
+    assert 4 <= summary.usage.completion_tokens <= 8 < summary.usage.prompt_tokens
 
 
 @pytest.mark.parametrize("recipe", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda path: path.name)

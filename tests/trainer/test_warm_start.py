@@ -12,6 +12,7 @@ from kernel_env.local import ServiceOptions
 from kernel_env.v1.env_pb2 import SPLIT_EVAL, SPLIT_TRAIN
 from trainer.episode_log import EpisodeWriter
 from trainer.run.episodes import Episode, LoggedTurn
+from trainer.run.trained_tasks import trained_tasks
 from trainer.training import phases, train
 from trainer.training.draws import drawable
 
@@ -74,6 +75,7 @@ def test_it_learns_an_eval_task_only_if_it_is_named(configure, address, learned,
         train(config)
     train(replace(config, task_ids=(held_out,)))
     assert learned == [held_out]
+    assert trained_tasks(config.out / "warm-start") == {("kernel", held_out)}
 
 
 @pytest.mark.parametrize("environment", ["kernel", "sql", "countdown"])

@@ -1,1 +1,1 @@
-"""One self-contained page about one run or two, and the export of their best kernels."""
+"""One self-contained page about one run or several, and the export of their best kernels."""

@@ -3,17 +3,16 @@
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from itertools import accumulate
 from statistics import fmean
 
-from trainer.report.line_chart import LineChart, Point, line_chart
+from trainer.report.line_chart import LineChart, line_chart
 from trainer.report.run import Run
-from trainer.run.episodes import Episode
-from trainer.summary import STAGE_RANK, Summary, fast_p, summarize
+from trainer.report.tables import MAX_TURNS_SHOWN
+from trainer.run.episodes import STAGE_RANK, Episode
+from trainer.summary import Summary, fast_p, summarize
 
 # From the best to the worst. The last three are for environments without stages.
 OUTCOMES = (*reversed(STAGE_RANK), "solved", "continued", "unsolved")
-MAX_TURNS_SHOWN = 20
 _MAX_STEP_POINTS = 60
 _FAST_P_POINTS_PER_DOUBLING = 8
 _LOWEST_LOG2_SPEEDUP, _HIGHEST_LOG2_SPEEDUP = -2, 5
@@ -21,13 +20,15 @@ _LOWEST_LOG2_SPEEDUP, _HIGHEST_LOG2_SPEEDUP = -2, 5
 
 @dataclass(frozen=True)
 class Bar:
+    """One stacked bar: episodes by their outcome."""
+
     label: str
     total: int
     counts: dict[str, int]
 
 
 def outcomes(episode: Episode) -> list[str]:
-    """One for each turn."""
+    """How each turn ended: its stage, or in an environment without stages, whether it solved the task."""
     last = len(episode.turns) - 1
     return [
         turn.stage or ("solved" if turn.correct else "unsolved" if number == last else "continued")
@@ -36,6 +37,7 @@ def outcomes(episode: Episode) -> list[str]:
 
 
 def outcome_bars(run: Run) -> list[Bar]:
+    """A bar for each turn number, and one for the furthest stage of each episode."""
     by_turn: defaultdict[int, Counter[str]] = defaultdict(Counter)
     for episode in run.scored:
         for number, outcome in enumerate(outcomes(episode)[:MAX_TURNS_SHOWN], 1):
@@ -47,7 +49,8 @@ def outcome_bars(run: Run) -> list[Bar]:
 
 
 def step_charts(runs: list[Run]) -> list[LineChart]:
-    steps = {episode.step for run in runs for episode in run.scored if episode.step is not None}
+    """Figures over training steps. They are of all of a run's tasks, also in a comparison."""
+    steps = {episode.step for run in runs for episode in run.episodes if episode.step is not None}
     if not steps:
         return []
     width = math.ceil((max(steps) - min(steps) + 1) / _MAX_STEP_POINTS)
@@ -70,9 +73,11 @@ def step_charts(runs: list[Run]) -> list[LineChart]:
 
 
 def turn_charts(runs: list[Run]) -> list[LineChart]:
+    """None where every episode has one turn."""
     if all(len(episode.turns) < 2 for run in runs for episode in run.scored):
         return []
-    solved, rewards = [_solved_by_turn(run) for run in runs], [_reward_by_turn(run) for run in runs]
+    solved = [[(turn.turn, turn.solved_pct) for turn in run.summary.by_turn] for run in runs]
+    rewards = [[(turn.turn, turn.mean_reward) for turn in run.summary.by_turn] for run in runs]
     charts = [
         line_chart("Correct so far", "Episodes solved by this turn.", solved, x_title="turn", y_unit="%"),
         line_chart("Reward a turn", "On average, of the episodes that played it.", rewards, x_title="turn"),
@@ -81,6 +86,7 @@ def turn_charts(runs: list[Run]) -> list[LineChart]:
 
 
 def fast_p_chart(runs: list[Run]) -> LineChart | None:
+    """fast_p over p, on a logarithmic axis. None if no kernel was timed."""
     fastest = max((episode.best_speedup or 0 for run in runs for episode in run.scored), default=0)
     if fastest <= 0:
         return None
@@ -103,23 +109,7 @@ def _bar(label: str, counts: Counter[str]) -> Bar:
 
 def _summaries_by_step(run: Run, first_step: int, width: int) -> list[tuple[float, Summary]]:
     groups: defaultdict[int, list[Episode]] = defaultdict(list)
-    for episode in run.scored:
+    for episode in run.episodes:
         if episode.step is not None:
             groups[(episode.step - first_step) // width].append(episode)
     return [(fmean(e.step or 0 for e in group), summarize(group)) for _, group in sorted(groups.items())]
-
-
-def _solved_by_turn(run: Run) -> list[Point]:
-    scored = run.scored
-    first = Counter(next((n for n, t in enumerate(e.turns, 1) if t.correct), None) for e in scored)
-    turns = range(1, max((len(episode.turns) for episode in scored), default=0) + 1)
-    solved = accumulate(first[number] for number in turns)
-    return [(number, 100 * count / len(scored)) for number, count in zip(turns, solved, strict=True)]
-
-
-def _reward_by_turn(run: Run) -> list[Point]:
-    rewards: defaultdict[int, list[float]] = defaultdict(list)
-    for episode in run.scored:
-        for number, turn in enumerate(episode.turns, 1):
-            rewards[number].append(turn.reward)
-    return [(number, fmean(values)) for number, values in rewards.items()]

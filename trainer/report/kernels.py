@@ -1,23 +1,22 @@
-"""The best kernel for each task, and its export as a plain Python file."""
+"""The best kernel for each task, and the name of its file."""
 
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
+from kernel_env.service_options import MOCK
 from trainer.run.episodes import Episode
-from trainer.run.record import write_record
 
-MOCK_GPU = "mock"
-INDEX_FILE = "index.json"
 _MAX_STEM_CHARS = 100
 
 
 @dataclass(frozen=True)
 class BestKernel:
+    """A correct kernel, and where it came from."""
+
     run: str
     task_id: str
     episode_id: str
@@ -28,10 +27,12 @@ class BestKernel:
     speedup: float | None
     gpu_id: str
     suspicious: bool
+    # A later turn of its episode ended in a fault, so no figure counts this kernel.
+    episode_has_error: bool
 
     @classmethod
     def candidates(cls, run: str, position: int, episode: Episode) -> Iterator[Self]:
-        """The episode's correct kernels. A fault in a later turn takes nothing from their verdicts."""
+        """The episode's correct kernels. Their verdicts hold even if a later turn met a fault."""
         for number, turn in enumerate(episode.turns, 1):
             if turn.correct and turn.code:
                 yield cls(
@@ -44,15 +45,17 @@ class BestKernel:
                     speedup=turn.speedup,
                     gpu_id=turn.gpu_id,
                     suspicious=turn.suspicious,
+                    episode_has_error=episode.error is not None,
                 )
 
     @property
     def rank(self) -> tuple[bool, float]:
         """A mock's verdict proves nothing, so any real one beats it."""
-        return self.gpu_id != MOCK_GPU, self.speedup or 0.0
+        return self.gpu_id != MOCK, self.speedup or 0.0
 
 
 def keep_best(best: dict[str, BestKernel], kernel: BestKernel) -> None:
+    """Puts the kernel in `best`, under its task, unless that has one as good."""
     if kernel.task_id not in best or kernel.rank > best[kernel.task_id].rank:
         best[kernel.task_id] = kernel
 
@@ -67,23 +70,6 @@ def file_names(task_ids: Collection[str]) -> dict[str, str]:
         task: f"{stem}.py" if uses[stem.lower()] == 1 else f"{stem}__{_digest(task)}.py"
         for task, stem in stems.items()
     }
-
-
-def export_kernels(kernels: Iterable[BestKernel], folder: Path) -> int:
-    """Writes each task's best kernel exactly as it was judged, and an index. Gives the number of kernels."""
-    best: dict[str, BestKernel] = {}
-    for kernel in kernels:
-        keep_best(best, kernel)
-    names = file_names(best)
-    folder.mkdir(parents=True, exist_ok=True)
-    index = []
-    for task_id, kernel in sorted(best.items()):
-        facts = {name: value for name, value in vars(kernel).items() if name not in ("code", "position")}
-        index.append({"file": names[task_id], **facts})
-    write_record(folder / INDEX_FILE, {"kernels": index})
-    for task_id, kernel in best.items():
-        (folder / names[task_id]).write_bytes(kernel.code.encode(errors="replace"))
-    return len(best)
 
 
 def _digest(task_id: str) -> str:

@@ -13,6 +13,8 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True)
 class Mark:
+    """A point or a tick, in the SVG's coordinates."""
+
     x: float
     y: float
     label: str
@@ -20,6 +22,8 @@ class Mark:
 
 @dataclass(frozen=True)
 class LineChart:
+    """A chart that is ready to draw."""
+
     title: str
     caption: str
     x_title: str

@@ -1,93 +1,130 @@
-"""The top of the page: the summary's figures, and what a reader must know before trusting them."""
+"""The headline figures of summaries, as the page and the terminal show them."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from trainer.report.kernels import MOCK_GPU
-from trainer.report.run import Run
 from trainer.summary import Summary
 
 
 @dataclass(frozen=True)
-class Figure:
+class Measure:
+    """A figure that a summary may have, and how to write it."""
+
+    # Its name in `Summary.numbers`.
+    name: str
     label: str
     meaning: str
-    # One for each run.
-    values: list[str]
-    # The second run's less the first's.
-    change: str
+    unit: str = "%"
+    # Whether more is better (1), worse (-1) or neither (0).
+    direction: int = 1
+
+    def of(self, summary: Summary) -> float | None:
+        """The figure in its unit; None if nothing measured it."""
+        value = summary.numbers().get(self.name)
+        return None if value is None else value * self._scale
+
+    def text(self, summary: Summary) -> str:
+        """Such as "62.5%"."""
+        return written(self.of(summary), self.unit)
+
+    def interval(self, summary: Summary) -> str:
+        """Such as "48.1 to 75.0"; empty if there is none."""
+        ends = summary.intervals.get(self.name, ())
+        return " to ".join(f"{end * self._scale:.{_digits(self.unit)}f}" for end in ends)
+
+    @property
+    def _scale(self) -> int:
+        return 100 if self.name.startswith(("fast_", "pass_at_")) else 1
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One run's value of a figure."""
+
+    text: str
+    interval: str
+    incomplete: bool
+    # This run's value less the first run's.
+    change: str = ""
     # "better", "worse", or empty where neither applies.
-    trend: str
+    trend: str = ""
 
 
-def figures(summaries: Sequence[Summary]) -> list[Figure]:
-    """Those that at least one run measured."""
-    measured = []
-    undiscounted = all(summary.mean_return == summary.mean_reward for summary in summaries)
-    for key, label, meaning, unit, direction in _FIGURES:
-        values = [_value(summary, key) for summary in summaries]
-        if any(value is not None for value in values) and not (key == "mean_return" and undiscounted):
-            measured.append(_figure(label, meaning, values, unit, direction))
-    return measured
+@dataclass(frozen=True)
+class Figure:
+    """A figure, with a reading for each run."""
+
+    label: str
+    meaning: str
+    readings: list[Reading]
 
 
-def notices(runs: list[Run]) -> Iterator[str]:
-    for run in runs:
-        yield from (f"{run.name}: {text}" if len(runs) > 1 else text for text in _run_notices(run))
-    tasks = [{episode.task_id for episode in run.scored} for run in runs]
-    if tasks[0] != tasks[-1]:
-        shared, union = len(tasks[0] & tasks[-1]), len(tasks[0] | tasks[-1])
-        yield f"The runs share {shared:,} of {union:,} tasks, so their figures are not of the same problems."
+CORRECT = Measure("correct_pct", "Correct", "episodes with a correct turn")
+GEOMEAN = Measure("geomean_speedup", "Geomean speedup", "of each correct episode's best", "x")
+MEAN_REWARD = Measure("mean_reward", "Mean reward", "summed over an episode", "")
+
+
+def fast(p: str) -> Measure:
+    """KernelBench's fast_p."""
+    return Measure(f"fast_{p}", f"fast_{p}", f"correct and over {p}x as fast as the baseline")
+
+
+def pass_at(k: str) -> Measure:
+    """The chance that one of k episodes solves a task."""
+    return Measure(f"pass_at_{k}", f"pass@{k}", f"tasks that one of {k} episodes would solve")
+
+
+def shared_ks(summaries: Sequence[Summary]) -> list[str]:
+    """Each k above 1 for which every run has a pass@k."""
+    return [k for k in summaries[0].pass_at_k if k != "1" and all(k in each.pass_at_k for each in summaries)]
+
+
+def figures(summaries: Sequence[Summary], *, comparable: bool = True) -> list[Figure]:
+    """Those that at least one run measured. Runs that are not `comparable` get no changes."""
+    return [
+        Figure(
+            measure.label,
+            measure.meaning,
+            [_reading(measure, each, summaries[0] if comparable else each) for each in summaries],
+        )
+        for measure in _headline(summaries)
+        if any(measure.of(summary) is not None for summary in summaries)
+    ]
+
+
+def written(value: float | None, unit: str) -> str:
+    """A number with its unit, or "n/a"."""
+    return "n/a" if value is None else f"{value:.{_digits(unit)}f}{unit}"
 
 
 def count(number: int, noun: str) -> str:
+    """Such as "1 task" or "1,200 tasks"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-# The last column says whether more is better (1), worse (-1) or neither (0).
-_FIGURES = (
-    ("correct_pct", "Correct", "episodes with a correct turn", "%", 1),
-    ("correct_turn1_pct", "Correct at turn 1", "before any feedback", "%", 1),
-    ("compile_pct", "Compiled", "got past format and compile", "%", 1),
-    ("tasks_solved_pct", "Tasks solved", "by at least one episode", "%", 1),
-    ("median_speedup", "Median speedup", "of each correct episode's best", "x", 1),
-    ("fast_1", "fast_1", "correct and faster than the baseline", "%", 1),
-    ("mean_reward", "Mean reward", "summed over an episode", "", 1),
-    ("mean_return", "Mean return", "discounted as in training", "", 1),
-    ("mean_turns", "Mean turns", "played in an episode", "", 0),
-    ("truncated_pct", "Cut off", "episodes that hit the token limit", "%", -1),
-)
+def _headline(summaries: Sequence[Summary]) -> Iterator[Measure]:
+    yield CORRECT
+    yield Measure("correct_turn1_pct", "Correct at turn 1", "before any feedback")
+    yield Measure("compile_pct", "Compiled", "got past format and compile")
+    yield Measure("tasks_solved_pct", "Tasks solved", "by at least one episode")
+    yield Measure("median_speedup", "Median speedup", "of each correct episode's best", "x")
+    yield from (GEOMEAN, fast("1"))
+    yield from map(pass_at, shared_ks(summaries)[-1:])
+    yield MEAN_REWARD
+    if any(summary.mean_return != summary.mean_reward for summary in summaries):
+        yield Measure("mean_return", "Mean return", "discounted as in training", "")
+    yield Measure("mean_turns", "Mean turns", "played in an episode", "", direction=0)
+    yield Measure("truncated_pct", "Cut off", "episodes that hit the token limit", direction=-1)
 
 
-def _value(summary: Summary, key: str) -> float | None:
-    if key == "fast_1":
-        return 100 * summary.fast_p["1"] if summary.fast_p else None
-    return getattr(summary, key)
+def _reading(measure: Measure, summary: Summary, first: Summary) -> Reading:
+    value, reference, digits = measure.of(summary), measure.of(first), _digits(measure.unit)
+    shown = measure.text(summary), measure.interval(summary), value is not None and not summary.complete
+    if value is None or reference is None or not (change := round(value - reference, digits)):
+        return Reading(*shown)
+    trend = "" if not measure.direction else "better" if change * measure.direction > 0 else "worse"
+    return Reading(*shown, f"{change:+.{digits}f}{' pt' if measure.unit == '%' else measure.unit}", trend)
 
 
-def _figure(label: str, meaning: str, values: list[float | None], unit: str, direction: int) -> Figure:
-    digits = 1 if unit == "%" else 2
-    texts = ["n/a" if value is None else f"{value:.{digits}f}{unit}" for value in values]
-    first, last = values[0], values[-1]
-    if first is None or last is None or not (change := round(last - first, digits)):
-        return Figure(label, meaning, texts, "", "")
-    trend = "" if not direction else "better" if change * direction > 0 else "worse"
-    return Figure(label, meaning, texts, f"{change:+.{digits}f}{' pt' if unit == '%' else unit}", trend)
-
-
-def _run_notices(run: Run) -> Iterator[str]:
-    if any(turn.gpu_id == MOCK_GPU for turn in run.turns()):
-        yield "Verdicts came from the mock evaluator: those kernels never ran, and the speedups are made up."
-    if untimed := sum(turn.stage == "checked" for turn in run.turns()):
-        yield f"{count(untimed, 'correct kernel')} ran without a GPU, and so without a speedup."
-    if suspicious := sum(turn.suspicious for turn in run.turns()):
-        yield f"{count(suspicious, 'kernel')} marked suspicious: over 10x, or under the bandwidth floor."
-    if full := sum(episode.out_of_context for episode in run.episodes):
-        yield f"{count(full, 'episode')} ended early because the model's window was full."
-    if errors := Counter(episode.error for episode in run.episodes if episode.error is not None):
-        [(commonest, _)] = errors.most_common(1)
-        yield (
-            f"{count(errors.total(), 'episode')} ended in a fault that was not the model's, and "
-            f"no figure counts such episodes. Most often: {commonest[:200]}"
-        )
+def _digits(unit: str) -> int:
+    return 1 if unit == "%" else 2

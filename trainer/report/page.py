@@ -2,7 +2,7 @@
 
 import hashlib
 from base64 import b64encode
-from collections import defaultdict
+from collections import Counter, defaultdict
 from importlib.resources import files
 from pathlib import Path
 from statistics import fmean
@@ -10,16 +10,27 @@ from statistics import fmean
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from trainer.report import charts, line_chart, overview
+from trainer.report import charts, line_chart, overview, tables
 from trainer.report.kernels import file_names
-from trainer.report.run import Run
+from trainer.report.notices import notices
+from trainer.report.run import Comparison, Run
 from trainer.run.episodes import Episode
 
-_SCRIPTS = ("dom.js", "diff.js", "code.js", "transcript.js", "episodes.js", "tasks.js")
+_SCRIPTS = (
+    "dom.js",
+    "address.js",
+    "diff.js",
+    "code.js",
+    "transcript.js",
+    "episodes.js",
+    "tasks.js",
+    "start.js",
+)
 
 
-def write_page(runs: list[Run], path: Path) -> None:
-    """A report on one run, or a comparison of two."""
+def write_page(comparison: Comparison, path: Path) -> None:
+    """A report on one run, or a comparison of several."""
+    runs, named = comparison.runs, comparison.named_summaries
     templates = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -36,8 +47,13 @@ def write_page(runs: list[Run], path: Path) -> None:
     seen = {outcome for run_bars in bars for bar in run_bars for outcome in bar.counts}
     page = templates.get_template("page.html").stream(
         runs=runs,
-        notices=list(overview.notices(runs)),
-        figures=overview.figures([run.summary for run in runs]),
+        notices=list(notices(comparison)),
+        figures=overview.figures([run.summary for run in runs], comparable=comparison.comparable),
+        level_table=tables.level_table(named),
+        pass_table=tables.pass_table(named),
+        turn_table=tables.turn_table(named),
+        stage_table=tables.stage_table(named),
+        fast_p_table=tables.fast_p_table(named),
         step_charts=charts.step_charts(runs),
         turn_charts=charts.turn_charts(runs),
         fast_p_chart=charts.fast_p_chart(runs),
@@ -63,12 +79,13 @@ def _index(runs: list[Run]) -> dict[str, object]:
     results = [_task_results(run) for run in runs]
     tasks = sorted({task for result in results for task in result})
     names = file_names({task for run in runs for task in run.best_kernels})
+    keys = iter(_link_keys(runs))
     return {
         "runs": [
             {
                 "name": run.name,
                 "chunkStarts": [first for first, _ in run.chunks],
-                "episodes": [_episode_row(episode) for episode in run.episodes],
+                "episodes": [_episode_row(episode, next(keys)) for episode in run.episodes],
             }
             for run in runs
         ],
@@ -79,9 +96,19 @@ def _index(runs: list[Run]) -> dict[str, object]:
     }
 
 
-def _episode_row(episode: Episode) -> dict[str, object]:
+def _link_keys(runs: list[Run]) -> list[str]:
+    """What a link calls each episode: its id, which a resumed run keeps. A repeated id gets a number too."""
+    seen: Counter[str] = Counter()
+    keys = []
+    for name in (episode.episode_id for run in runs for episode in run.episodes):
+        seen[name] += 1
+        keys.append(name if name and seen[name] == 1 else f"{name}~{seen[name]}")
+    return keys
+
+
+def _episode_row(episode: Episode, key: str) -> dict[str, object]:
     return {
-        "id": episode.episode_id,
+        "key": key,
         "task": episode.task_id,
         "step": episode.step,
         "outcomes": charts.outcomes(episode),
@@ -108,5 +135,6 @@ def _task_results(run: Run) -> dict[str, dict[str, object]]:
             "turn": kernel and kernel.turn_number,
             "speedup": kernel and kernel.speedup,
             "suspicious": kernel and kernel.suspicious,
+            "fromError": kernel and kernel.episode_has_error,
         }
     return results

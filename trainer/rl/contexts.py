@@ -25,6 +25,7 @@ class Sample:
     logprobs: list[float] = field(default_factory=list)
 
     def extend(self, ids: Sequence[int], turn: int, logprobs: Sequence[float] | None = None) -> None:
+        """Appends tokens that `turn` sampled, or feedback if it is FEEDBACK."""
         self.completion_ids += ids
         self.turns += [turn] * len(ids)
         self.logprobs += [0.0] * len(ids) if logprobs is None else logprobs[: len(ids)]
@@ -36,6 +37,8 @@ def empty_sample() -> Sample:
 
 
 class Context(Protocol):
+    """Turns a growing episode into prompts for the model, and into rows to train on."""
+
     samples: list[Sample]
 
     def next_prompt(self, episode: Episode) -> list[int] | None:
@@ -52,7 +55,7 @@ class TokenStream:
         self.samples: list[Sample] = []
         self._chat = chat
         self._max_prompt_tokens = max_prompt_tokens
-        # Held back until a reply follows, so that no sample ends in tokens that teach nothing.
+        # Feedback joins the sample only once a reply follows it. At the end it would get no gradient.
         self._pending: list[int] = []
         self._turn = 0
 
@@ -106,4 +109,5 @@ class TurnSamples:
 
 
 def new_context(kind: ContextKind, chat: ChatFormat, max_prompt_tokens: int) -> Context:
+    """An empty context, for one episode."""
     return TokenStream(chat, max_prompt_tokens) if kind == "stream" else TurnSamples(chat, max_prompt_tokens)

@@ -36,8 +36,10 @@ def leave_one_out_advantages(returns: Group) -> Group:
 
 @dataclass(frozen=True)
 class TurnCredit:
+    """A way to give each turn an advantage of its own."""
+
     advantages: Callable[[Group], Group]
-    # Its paper's, for an environment that states no discount.
+    # The value in the method's paper. It is used where neither the user nor the environment gives one.
     gamma: float
 
     def returns(self, episode: Episode, gamma: float | None = None) -> list[float]:

@@ -15,8 +15,9 @@ from trainer.rl.ranks import from_all_ranks
 
 MAX_LOGPROB_ERROR = 1e-5
 MAX_LOGPROB = 1e-6
-# Batches in a row after which a fault is lasting, and equal rewards are worth a warning.
+# Training stops after this many batches in a row in which at least half of the episodes failed.
 FAULTY_BATCHES = 3
+# It warns after this many in a row in which every group had equal rewards.
 FLAT_BATCHES = 5
 
 _SAMPLE_REPLY = "```python\ndef f(x , y):\n    return x . t()  # a's\n\n\tpass\n```\n<answer>1 + 2</answer>"
@@ -29,7 +30,7 @@ class TrainingStopped(SetupError):
 
 
 def stop_if_any(problems: Sequence[str]) -> None:
-    """Every rank must call it."""
+    """Stops every rank if any of them has a problem. All must call it."""
     if everywhere := from_all_ranks(problems):
         raise TrainingStopped(everywhere[0])
 
@@ -55,7 +56,7 @@ def check_logprobs(trainer: Any, chat: ChatFormat) -> None:
         logits = trainer.model(input_ids=ids, use_cache=False).logits[:, :-1].float() / trainer.temperature
     trainer.model.train(was_training)
     expected = logits.log_softmax(-1).gather(-1, ids[:, 1:, None])[..., 0]
-    # Large logits, and 16-bit ones above all, are not resolved to 1e-5.
+    # The logits' own rounding error can exceed 1e-5 when they are large or 16-bit, so allow that much.
     exact = trainer.model.dtype == torch.float32 and trainer.accelerator.mixed_precision == "no"
     resolution = 32 * torch.finfo(torch.float32).eps if exact else 2 * torch.finfo(torch.bfloat16).eps
     allowed = max(MAX_LOGPROB_ERROR, resolution * float(logits.abs().max()))
@@ -72,7 +73,7 @@ def check_advantages(
 ) -> None:
     """Group by group, TRL's advantages must follow the episodes' returns in sign and in size."""
     scored = [value for group in returns for value in group if value is not None]
-    # No way of scaling divides by more than this.
+    # However `scale_rewards` is set, TRL divides by no more than this, so an advantage can't be much smaller.
     scale = max(1.0, max(scored, default=0.0) - min(scored, default=0.0))
     for group, given in zip(returns, advantages, strict=True):
         mean = fmean([value for value in group if value is not None] or [0.0])
@@ -102,12 +103,13 @@ class FaultWatch:
 
 
 class SignalWatch:
-    """Says so when batch after batch teaches nothing."""
+    """Warns when every group has equal rewards for several batches, since GRPO then has no gradient."""
 
     def __init__(self) -> None:
         self._flat_batches = 0
 
     def check(self, returns: Sequence[Sequence[float | None]]) -> None:
+        """Takes one batch's returns, by group. None stands for an episode with an error."""
         flat = all(len(set(group) - {None}) < 2 for group in returns)
         self._flat_batches = self._flat_batches + 1 if flat else 0
         if flat and self._flat_batches % FLAT_BATCHES == 0:

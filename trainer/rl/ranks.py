@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed as distributed
-
-T = TypeVar("T")
 
 # One rank may wait here through another's longest generation and all its verdicts.
 _TIMEOUT = timedelta(hours=4)
 
 
-def from_all_ranks(items: Sequence[T]) -> list[T]:
+def from_all_ranks[T](items: Sequence[T]) -> list[T]:
     """Every rank's items, in the order of the ranks. Every rank must call it, and waits for the others."""
     if not distributed.is_initialized():
         return list(items)

@@ -29,10 +29,12 @@ def log_metrics(trainer: GRPOTrainer, metrics: dict[str, float]) -> None:
 
 
 def is_training(trainer: Any) -> bool:
+    """False while the trainer evaluates."""
     return trainer.model.training
 
 
 def save_checkpoint(trainer: GRPOTrainer) -> None:
+    """Saves one now, whatever the step."""
     trainer._save_checkpoint(trainer.model_wrapped, trial=None)
 
 
@@ -56,7 +58,7 @@ class TokenAdvantageTrainer(GRPOTrainer):
         total = 0.0
         for piece in earlier:
             loss = super().compute_loss(model, piece, return_outputs)
-            # At once, so that memory follows the batch size and not the number of turns.
+            # Each piece's backward pass runs now, so memory grows with the batch size, not the turns.
             if loss.requires_grad:
                 self.accelerator.backward(loss)
             total += loss.detach()
@@ -74,4 +76,4 @@ class TokenAdvantageTrainer(GRPOTrainer):
             yield piece | {key: piece[key][:, -width:] for key in ("prompt_ids", "prompt_mask")}
 
     def _send_telemetry(self) -> None:
-        """TRL would tell its makers about each run."""
+        """Turned off: by default TRL reports each run to Hugging Face."""

@@ -1,18 +1,60 @@
-"""What was played: the records that training, baseline runs and reports share. Imports no torch."""
+"""What was played: the records that training, scoring runs and reports share. Imports no torch.
 
-from collections.abc import Mapping, Sequence
+The annotations also say what a log may hold: `trainer.episode_log` has pydantic check them as it reads.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from google.protobuf.json_format import MessageToDict
+from pydantic import AfterValidator, Field, StrictBool, StrictInt
 
 from kernel_env.details import detail_as_json, get_detail
 from kernel_env.v1.env_pb2 import Observation
 from kernel_env.v1.kernel_pb2 import KernelObservation
+from kernel_env.v1.verdict_pb2 import Stage
 from kernel_env.verdicts import stage_name
+from trainer.run.judge import Judge, backend_of
 
 DEFAULT_GAMMA = 0.5
+# From the earliest failure to the full success.
+STAGE_RANK = {stage_name(stage): stage for stage in Stage.values()}
+
 ReturnKind = Literal["discounted", "best"]
+_Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+_Tokens = Annotated[int, Field(strict=True, ge=0)]
+
+
+def _known_stage(stage: str) -> str:
+    if stage not in STAGE_RANK:
+        raise ValueError(f"is the unknown stage {stage[:40]!r}")
+    return stage
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """The tokens that a request read and wrote."""
+
+    prompt_tokens: _Tokens = 0
+    completion_tokens: _Tokens = 0
+    # The part of `completion_tokens` that was thinking, if the endpoint says.
+    reasoning_tokens: _Tokens | None = None
+
+    @classmethod
+    def total(cls, usages: Iterable["Usage | None"]) -> Self | None:
+        """Their sum. None if any is unknown, since a partial sum would look like a cheap run."""
+        every = list(usages)
+        known = [usage for usage in every if usage]
+        if not known or len(known) < len(every):
+            return None
+        thinking = [usage.reasoning_tokens for usage in known if usage.reasoning_tokens is not None]
+        return cls(
+            sum(usage.prompt_tokens for usage in known),
+            sum(usage.completion_tokens for usage in known),
+            sum(thinking) if thinking else None,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,27 +63,32 @@ class LoggedTurn:
 
     completion: str = ""
     feedback: str = ""
-    reward: float = 0.0
-    reward_parts: Mapping[str, float] = field(default_factory=dict)
-    correct: bool = False
-    truncated: bool = False
+    reward: _Number = 0.0
+    reward_parts: dict[str, _Number] = field(default_factory=dict)
+    correct: StrictBool = False
+    truncated: StrictBool = False
     # Thinking that an endpoint sent apart from the completion.
     reasoning: str = ""
+    # Why the reply ended, in the endpoint's own word.
+    finish_reason: str = ""
+    # Calls that the model made, as the endpoint sent them. No tool is offered, so none is run.
+    tool_calls: tuple[Any, ...] = ()
+    usage: Usage | None = None
     # From here to `gpu_id`: set by any environment that shows a `KernelObservation`.
-    stage: str | None = None
-    speedup: float | None = None
+    stage: Annotated[str, AfterValidator(_known_stage)] | None = None
+    speedup: Annotated[_Number, Field(ge=0)] | None = None
     code: str = ""
     code_sha: str = ""
-    suspicious: bool = False
+    suspicious: StrictBool = False
     gpu_id: str = ""
     # The rest of the typed observation, as protobuf's JSON.
-    detail: Mapping[str, object] = field(default_factory=dict)
+    detail: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_observation(
-        cls, observation: Observation, completion: str, *, truncated: bool = False, reasoning: str = ""
+        cls, observation: Observation, completion: str, *, truncated: bool = False, **facts: Any
     ) -> Self:
-        """The turn in which `completion` earned `observation`."""
+        """The turn in which `completion` earned `observation`. `facts` are more fields, like `usage`."""
         judged = get_detail(observation, KernelObservation)
         typed: dict[str, Any] = (
             {"detail": detail_as_json(observation)} if judged is None else _verdict_fields(judged)
@@ -53,7 +100,7 @@ class LoggedTurn:
             reward_parts={part.name: part.score for part in observation.reward_parts},
             correct=observation.correct,
             truncated=truncated or (judged is not None and judged.truncated),
-            reasoning=reasoning,
+            **facts,
             **typed,
         )
 
@@ -68,15 +115,21 @@ class Episode:
     prompt: str = ""
     turns: tuple[LoggedTurn, ...] = ()
     # The gamma that the environment stated, if any.
-    discount: float | None = None
+    discount: Annotated[_Number, Field(ge=0, le=1)] | None = None
     # The training step that played it.
-    step: int | None = None
-    # Its place in a baseline run, from 0.
-    index: int | None = None
+    step: StrictInt | None = None
+    # Its place in a scoring run, from 0.
+    index: StrictInt | None = None
     # The model's window was full before the environment ended the episode.
-    out_of_context: bool = False
+    out_of_context: StrictBool = False
     # A fault that was not the model's. Such an episode is never scored.
     error: str | None = None
+    # The task's, such as "level1" or "easy".
+    difficulty: str = ""
+    # Set in an environment that has an evaluator.
+    judge: Judge | None = None
+    # The model is known to have been trained on this task.
+    trained_on: StrictBool = False
 
     @classmethod
     def from_reset(
@@ -94,18 +147,23 @@ class Episode:
         )
 
     def with_turn(self, turn: LoggedTurn) -> Self:
+        """One turn longer. A verdict from another back end than the episode's judge is an error instead."""
+        if self.judge and (backend := backend_of(turn.gpu_id)) not in ("", self.judge.backend):
+            return self.with_error(f"the evaluator changed from {self.judge.backend} to {backend} mid-run")
         return replace(self, turns=(*self.turns, turn))
 
     def with_error(self, error: str) -> Self:
+        """Marked with a fault that was not the model's, so that it is not scored."""
         return replace(self, error=error)
 
     def without_text(self) -> Self:
-        """All that figures need, in little memory."""
+        """A copy without prompts, replies and code. It holds all that a summary needs, in little memory."""
         turns = tuple(
             LoggedTurn(
                 reward=turn.reward,
                 correct=turn.correct,
                 truncated=turn.truncated,
+                usage=turn.usage,
                 stage=turn.stage,
                 speedup=turn.speedup,
                 suspicious=turn.suspicious,
@@ -116,7 +174,13 @@ class Episode:
         return replace(self, prompt="", turns=turns)
 
     @property
+    def level(self) -> str:
+        """The difficulty. Where none is logged, an id such as `level1/19_ReLU` shows it."""
+        return self.difficulty or (found[0] if (found := re.match(r"level\d+(?=/)", self.task_id)) else "")
+
+    @property
     def rewards(self) -> list[float]:
+        """One for each turn."""
         return [turn.reward for turn in self.turns]
 
     def gamma(self, chosen: float | None = None, fallback: float = DEFAULT_GAMMA) -> float:
@@ -125,10 +189,12 @@ class Episode:
 
     @property
     def discounted_return(self) -> float:
+        """Under the environment's discount, else the default one."""
         return episode_return(self.rewards, gamma=self.gamma())
 
     @property
     def correct(self) -> bool:
+        """Some turn solved the task."""
         return any(turn.correct for turn in self.turns)
 
     @property
@@ -154,6 +220,11 @@ def episode_return(
     if kind == "discounted":
         return sum((gamma**t * reward for t, reward in enumerate(rewards)), 0.0)
     raise ValueError(f"unknown episode return {kind!r}: use 'discounted' or 'best'")
+
+
+def count_unplayed(episodes: Iterable[Episode], planned: int) -> int:
+    """How many of a scoring run's `planned` episodes are not among these."""
+    return planned - len({e.index for e in episodes if e.index is not None and e.index < planned})
 
 
 def environment_key(name: str) -> str:

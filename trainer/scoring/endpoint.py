@@ -1,79 +1,59 @@
 """A model behind an OpenAI-compatible chat endpoint."""
 
 import asyncio
-import re
+import json
 import time
-from dataclasses import dataclass, field
-from typing import Any, Self
-from urllib.parse import parse_qsl, urlsplit
+from typing import Any, Self, override
+from urllib.parse import parse_qsl
 
 import openai
 
 from kernel_env.errors import SetupError
+from kernel_env.wire import is_loopback
+from trainer.run.episodes import Usage
+from trainer.scoring.connection import Connection
 from trainer.scoring.model import Completion, Messages, Model, ModelDown, ModelError, WindowFull
+from trainer.scoring.providers import NO_REASON, Ending, ending_of, window_is_full
 from trainer.scoring.settings import Settings
 
 _CONNECT_TIMEOUT_S = 10.0
-_MAX_ERROR_CHARS = 500
 # The client wants a key even for a server that checks none.
 _NO_KEY = "none"
-_HIDDEN = "[API key]"
 _SENT_AT = "sent_at"
 # Statuses that blame the one request. Any other would meet the next episode too.
 _REQUEST_FAULTS = frozenset({400, 413, 422})
-# There is no common code for this, so these are the words that servers use.
-_WINDOW_FULL = re.compile(r"context[ _](length|size|window)|maximum model length|prompt is too long", re.I)
-# The provider stopped the reply; the model did not.
-_PROVIDER_STOPS = ("content_filter", "error", "abort", "insufficient_system_resource")
-_CUT_OFF = ("length", "model_length", "max_tokens")
-# The run sets these itself. Another value would have it score replies to something else.
+# The run sets these itself. With other values, it would score replies to something else.
 _OWN_FIELDS = ("model", "messages", "stream")
 
 
-@dataclass(frozen=True)
-class Connection:
-    """How to reach an endpoint. None of it changes a run's results, and none of it is stored."""
-
-    base_url: str = field(repr=False)
-    api_key: str = field(default="", repr=False)
-    # After a rate limit, a server error or a lost connection, with back-off or as `Retry-After` says.
-    retries: int = 6
-    timeout_s: float = 1800.0
-    requests_per_minute: float | None = None
-
-
 class EndpointModel(Model):
+    """Asks for one whole reply a request. No message that it raises holds the address or the key."""
+
     def __init__(self, connection: Connection, settings: Settings) -> None:
-        url = urlsplit(connection.base_url.strip())
-        if url.scheme not in ("http", "https") or not url.hostname:
-            raise SetupError("the base URL must start with http:// or https://, as http://127.0.0.1:8000/v1")
-        self._key = connection.api_key.strip()
-        if not re.fullmatch("[!-~]*", self._key):
-            raise SetupError("the API key must be printable ASCII, without spaces")
         for name in _OWN_FIELDS:
             if settings.extra_body.get(name, False) is not False:
                 raise SetupError(f"--extra-body can't set {name}")
-        query = dict(parse_qsl(url.query))
-        self._secrets = [self._key, url.query, *filter(_is_secret, query.values())]
-        # Without the user name or the query, which can hold secrets.
-        self._host = url.netloc.rpartition("@")[2]
+        url = connection.url
+        self._connection = connection
         self._settings = settings
         self._limit_field = "max_tokens"
         self._interval_s = 60 / connection.requests_per_minute if connection.requests_per_minute else 0.0
         self._next_start = 0.0
-        path = url.path.rstrip("/").removesuffix("/chat/completions")
         self._client = openai.AsyncOpenAI(
-            base_url=url._replace(path=path, query="").geturl(),
-            default_query=query,
-            api_key=self._key or _NO_KEY,
+            base_url=url._replace(query="").geturl(),
+            default_query=dict(parse_qsl(url.query)),
+            api_key=connection.api_key or _NO_KEY,
             max_retries=connection.retries,
             timeout=openai.Timeout(connection.timeout_s, connect=_CONNECT_TIMEOUT_S),
-            # Hooks, so that they hold for the client's own retries too.
             http_client=openai.DefaultAsyncHttpxClient(
-                event_hooks={"request": [self._keep_pace], "response": [_read_in_time]}
+                # As hooks, the pace and the deadline hold for the client's own retries too.
+                event_hooks={"request": [self._keep_pace], "response": [_read_in_time]},
+                # Otherwise HTTP_PROXY would get a request for this machine, with its key in plain text.
+                trust_env=not (url.scheme == "http" and is_loopback(url.hostname or "")),
             ),
         )
 
+    @override
     async def __aenter__(self) -> Self:
         """Refuses an address where nothing answers. Any answer will do, as not all servers list models."""
         try:
@@ -86,9 +66,11 @@ class EndpointModel(Model):
             raise SetupError(str(self._fault(error))) from None
         return self
 
+    @override
     async def __aexit__(self, *exception: object) -> None:
         await self._client.close()
 
+    @override
     async def complete(self, messages: Messages) -> Completion:
         settings, limit_field = self._settings, self._limit_field
         chosen = {"temperature": settings.temperature, limit_field: settings.max_tokens}
@@ -104,7 +86,7 @@ class EndpointModel(Model):
                 return await self.complete(messages)
             raise self._fault(error) from None
         except (ValueError, RecursionError):
-            raise ModelDown(f"{self._host} answered with broken JSON") from None
+            raise ModelDown("the endpoint answered with broken JSON") from None
         return self._completion(answer)
 
     async def _keep_pace(self, request: Any) -> None:
@@ -116,46 +98,74 @@ class EndpointModel(Model):
         request.extensions[_SENT_AT] = start
 
     def _completion(self, answer: Any) -> Completion:
+        quote, hide_key = self._connection.quote, self._connection.hide_key
+        # Gateways that have already sent the status 200 put a refusal in the body.
+        if isinstance(answer, dict) and answer.get("error"):
+            raise self._refusal(_status_in(answer["error"]), answer["error"])
         try:
             choice = answer["choices"][0]
-            message, finish_reason = choice["message"], (choice.get("finish_reason") or "").lower()
+            if choice.get("error"):
+                raise self._refusal(_status_in(choice["error"]), choice["error"])
+            reason = quote((choice.get("finish_reason") or "").strip())
+            ending = ending_of(reason, self._settings.normal_finish or ())
+            if reason and ending in (Ending.FILTER, Ending.FAULT):
+                raise _stopped_by_provider(reason, ending)
+            message = choice["message"]
             text = _text(message.get("content") or message.get("refusal"))
             reasoning = _text(message.get("reasoning_content") or message.get("reasoning"))
-        except (LookupError, TypeError, AttributeError):
-            raise ModelDown(f"{self._host} gave no chat completion: {self._quote(answer)}") from None
-        if choice.get("error"):
-            raise ModelError(f"{self._host} stopped the reply: {self._quote(choice['error'])}")
+            calls = message.get("tool_calls") or filter(None, [message.get("function_call")])
+            tool_calls = tuple(json.loads(hide_key(json.dumps(list(calls), allow_nan=False))))
+        except (LookupError, TypeError, AttributeError, ValueError):
+            raise ModelDown(f"the endpoint gave no chat completion: {quote(answer)}") from None
         # A model that chose to say nothing has a finish_reason.
-        if not (text or finish_reason):
-            raise ModelDown(f"{self._host} gave no chat completion: {self._quote(answer)}")
-        if finish_reason in _PROVIDER_STOPS:
-            raise ModelError(f"{self._host} stopped the reply, with finish_reason {finish_reason}")
-        return Completion(self._hide_key(text), finish_reason in _CUT_OFF, self._hide_key(reasoning))
+        if not (text or reason):
+            raise ModelDown(f"the endpoint gave no chat completion: {quote(answer)}")
+        if ending is Ending.FAULT:
+            raise _stopped_by_provider(NO_REASON, ending)
+        return Completion(
+            hide_key(text),
+            truncated=ending is Ending.TOKEN_LIMIT,
+            reasoning=hide_key(reasoning),
+            finish_reason=reason,
+            tool_calls=tool_calls,
+            usage=_usage(answer.get("usage")),
+        )
 
     def _fault(self, error: openai.APIError) -> ModelError:
-        if not isinstance(error, openai.APIStatusError):
-            cause = error.__cause__ and str(error.__cause__)
-            return ModelDown(f"no answer from {self._host}: {self._quote(cause or error.message)}")
-        said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
-        text = f"{self._host} answered {error.status_code}: {self._quote(said)}"
-        if error.status_code not in _REQUEST_FAULTS:
-            return ModelDown(text)
-        return WindowFull(text) if _WINDOW_FULL.search(f"{error.code} {said}") else ModelError(text)
+        if isinstance(error, openai.APIStatusError):
+            return self._refusal(error.status_code, error.body)
+        cause = error.__cause__ and str(error.__cause__)
+        return ModelDown(f"no answer from the endpoint: {self._connection.quote(cause or error.message)}")
 
-    def _quote(self, said: object) -> str:
-        """A server's words, which may repeat the key, as one printable line."""
-        text = str(said)
-        for secret in filter(None, self._secrets):
-            text = text.replace(secret, _HIDDEN)
-        return "".join(letter if letter.isprintable() else " " for letter in text[:_MAX_ERROR_CHARS])
-
-    def _hide_key(self, text: str) -> str:
-        return text.replace(self._key, _HIDDEN) if _is_secret(self._key) else text
+    def _refusal(self, status: int, body: object) -> ModelError:
+        said = body.get("message", body) if isinstance(body, dict) else body
+        text = f"the endpoint answered {status}: {self._connection.quote(said)}"
+        if window_is_full(status, body):
+            return WindowFull(text)
+        return ModelError(text) if status in _REQUEST_FAULTS else ModelDown(text)
 
 
-def _is_secret(key: str) -> bool:
-    """A stand-in such as "EMPTY" or "1234" is none, and hiding it could break the model's code."""
-    return len(key) >= 8 and not (key.isalpha() or key.isdigit())
+def _stopped_by_provider(reason: str, ending: Ending) -> ModelError:
+    text = f"the endpoint stopped the reply, with finish_reason {reason}"
+    if ending is Ending.FILTER:
+        return ModelError(text)
+    return ModelDown(f"{text} (if that is how this server ends whole replies, give it to --normal-finish)")
+
+
+def _status_in(error: object) -> int:
+    """The status that a refusal inside a 200 answer gives itself, if it does."""
+    return error["code"] if isinstance(error, dict) and type(error.get("code")) is int else 200
+
+
+def _usage(given: Any) -> Usage | None:
+    """A reply is as good without its counts, so odd ones are left out and are no error."""
+    try:
+        counts = [given["prompt_tokens"], given["completion_tokens"]]
+        thinking = (given.get("completion_tokens_details") or {}).get("reasoning_tokens")
+    except (LookupError, TypeError, AttributeError):
+        return None
+    counts += [] if thinking is None else [thinking]
+    return Usage(*counts) if all(type(count) is int and count >= 0 for count in counts) else None
 
 
 async def _read_in_time(response: Any) -> None:

@@ -1,8 +1,8 @@
-"""What a baseline run keeps in its folder, and what a resumed run does with it."""
+"""What a scoring run keeps in its folder, and what a resumed run does with it."""
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -15,9 +15,12 @@ from trainer.scoring.settings import Settings
 from trainer.summary import Summary
 
 SUMMARY_FILE = "summary.json"
+# A run may be extended. The other three are in the run.json of earlier releases; what judges is now asked of
+# the service itself, and compared with the episodes.
+_NOT_COMPARED = ("episodes", "evaluator", "policy", "baseline")
 
-# Gets a scored episode of the earlier run, and raises if the run must not go on.
-Check = Callable[[Episode], None]
+# Gets the scored episodes that the folder holds, and raises if the run must not go on.
+type Check = Callable[[Iterable[Episode]], None]
 
 
 @contextmanager
@@ -34,10 +37,11 @@ def claim(
         log = folder / SCORING_LOG
         earlier = [episode.without_text() for episode in read_episodes(log)] if log.exists() else []
         reached = max((episode.index + 1 for episode in earlier if episode.index is not None), default=0)
-        yield _resume(log, earlier, _record(settings, tasks), count, check), reached
+        yield _resume(log, earlier, _record(settings, tasks, count), count, check), reached
 
 
 def write_summary(folder: Path, summary: Summary) -> None:
+    """Writes or replaces summary.json."""
     write_record(folder / SUMMARY_FILE, asdict(summary))
 
 
@@ -45,13 +49,15 @@ def _resume(
     log: Path, earlier: list[Episode], wanted: dict[str, object], count: int, check: Check
 ) -> list[Episode]:
     record = log.with_name(SCORING_SETTINGS)
-    if all(episode.error is not None for episode in earlier):
-        # Nothing was scored, as after a mistyped model, so there is nothing to mix with.
+    if all(episode.error is not None or not episode.turns for episode in earlier):
+        # No reply was scored, as after a mistyped model or --max-tokens, so the run may start afresh.
         write_record(record, wanted)
         log.write_bytes(b"")
         return []
-    refuse_changes(record, wanted)
-    check(next(episode for episode in read_episodes(log) if episode.error is None))
+    # Earlier releases kept no digest of the tasks' content.
+    refuse_changes(record, wanted, ignore=_NOT_COMPARED, if_recorded=["task_content"])
+    check(episode for episode in read_episodes(log) if episode.error is None)
+    write_record(record, wanted)
 
     def stays(episode: Episode) -> bool:
         return episode.error is None or (episode.index or 0) >= count
@@ -61,10 +67,10 @@ def _resume(
     return list(filter(stays, earlier))
 
 
-def _record(settings: Settings, tasks: Sequence[str]) -> dict[str, object]:
+def _record(settings: Settings, tasks: Sequence[str], count: int) -> dict[str, object]:
     values = asdict(settings)
-    scoring = values.pop("scoring")
+    reward_inputs = values.pop("reward_inputs")
     # The digest stands for the tasks that `match` picked.
     del values["match"]
     digest = hashlib.sha256(json.dumps(sorted(tasks)).encode()).hexdigest()[:16]
-    return {**values, **scoring, "task_list": f"{len(tasks)}:{digest}"}
+    return {**values, **reward_inputs, "task_list": f"{len(tasks)}:{digest}", "episodes": count}

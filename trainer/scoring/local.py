@@ -9,6 +9,7 @@ import torch
 
 from kernel_env.errors import SetupError
 from trainer.models import LocalModel, context_window, load_chat, load_config, release_gpu
+from trainer.run.episodes import Usage
 from trainer.scoring.model import Completion, Messages, Model, ModelDown, WindowFull
 from trainer.scoring.settings import Settings
 
@@ -70,8 +71,9 @@ class BatchedModel(Model):
         sampled = asyncio.get_running_loop().create_future()
         self._waiting.append((prompt, sampled))
         self._changed.set()
-        reply = self._chat.reply(await sampled)
-        return Completion(reply.text, reply.truncated)
+        ids = await sampled
+        reply = self._chat.reply(ids)
+        return Completion(reply.text, reply.truncated, usage=Usage(len(prompt), len(ids)))
 
     async def _serve(self) -> None:
         while True:

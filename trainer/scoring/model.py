@@ -1,24 +1,31 @@
-"""What a baseline run needs of a model, wherever it runs."""
+"""What a scoring run needs of a model, wherever it runs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
+
+from trainer.run.episodes import Usage
 
 Messages = Sequence[Mapping[str, str]]
 
 
 @dataclass(frozen=True)
 class Completion:
+    """A model's reply. `LoggedTurn` describes the fields that it shares."""
+
     text: str
     truncated: bool = False
     # Thinking that came apart from the text. The environment never sees it.
     reasoning: str = ""
+    finish_reason: str = ""
+    tool_calls: tuple[Any, ...] = ()
+    usage: Usage | None = None
 
 
 class ModelError(Exception):
-    """No reply came. That is never scored."""
+    """No whole reply came. Except for `WindowFull`, the episode is then not scored."""
 
 
 class ModelDown(ModelError):
@@ -26,7 +33,7 @@ class ModelDown(ModelError):
 
 
 class WindowFull(ModelError):
-    """The conversation no longer fits the model's window."""
+    """The conversation does not fit the model's window. That is the model's failure, and is scored."""
 
 
 class Model(ABC):

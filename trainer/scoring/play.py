@@ -14,7 +14,7 @@ from trainer.run.episodes import Episode, LoggedTurn
 from trainer.scoring.model import Messages, Model, ModelDown, ModelError, WindowFull
 from trainer.scoring.settings import Settings
 
-# Each of these has already outlasted its client's retries.
+# An outage is a failure that is likely to meet the next episode too, after the client has retried it.
 MAX_OUTAGES_IN_A_ROW = 5
 # Some APIs refuse an empty message.
 _NO_ANSWER = "(no answer)"
@@ -27,9 +27,11 @@ async def play_episodes(
     planned: Iterable[tuple[int, str]],
     concurrency: int,
     on_episode: Callable[[Episode], None],
+    label: Callable[[Episode], Episode],
 ) -> None:
     """Plays each (index, task id), and calls back as each ends. One that fails gets an `error`.
 
+    `label` adds what the run knows about an episode before it starts, such as its judge.
     If the model or the service stays down, it lets the episodes under way end, and raises `SetupError`.
     """
     waiting = iter(planned)
@@ -40,7 +42,7 @@ async def play_episodes(
         nonlocal outages, lasting
         for index, task_id in waiting:
             with model.episode():
-                episode, fault = await _play(session, model, settings, index, task_id)
+                episode, fault = await _play(session, model, settings, label, index, task_id)
             on_episode(episode)
             outages = outages + _is_outage(fault) if fault else 0
             if outages >= MAX_OUTAGES_IN_A_ROW:
@@ -58,9 +60,14 @@ async def play_episodes(
 
 
 async def _play(
-    session: AsyncSession, model: Model, settings: Settings, index: int, task_id: str
+    session: AsyncSession,
+    model: Model,
+    settings: Settings,
+    label: Callable[[Episode], Episode],
+    index: int,
+    task_id: str,
 ) -> tuple[Episode, Exception | None]:
-    episode = Episode(new_episode_id(), settings.environment, task_id, index=index)
+    episode = label(Episode(new_episode_id(), settings.environment, task_id, index=index))
     try:
         seen = await session.reset(
             task_id,
@@ -68,18 +75,24 @@ async def _play(
             max_turns=settings.max_turns,
             episode_id=episode.episode_id,
         )
-        episode = Episode.from_reset(seen, settings.environment, index=index)
-        while not seen.done:
+        episode = label(Episode.from_reset(seen, settings.environment, index=index))
+        while not seen.done and episode.error is None:
             reply = await model.complete(_conversation(episode))
             seen = await session.step(seen, reply.text, truncated=reply.truncated)
             turn = LoggedTurn.from_observation(
-                seen, reply.text, truncated=reply.truncated, reasoning=reply.reasoning
+                seen,
+                reply.text,
+                truncated=reply.truncated,
+                reasoning=reply.reasoning,
+                finish_reason=reply.finish_reason,
+                tool_calls=reply.tool_calls,
+                usage=reply.usage,
             )
             episode = episode.with_turn(turn)
+    except WindowFull:
+        # Leaving such episodes out would flatter a model that is wordy, or has a small window.
+        return replace(episode, out_of_context=True), None
     except (ModelError, StatusError) as fault:
-        # Its own replies filled the window. Leaving such episodes out would flatter a wordy model.
-        if isinstance(fault, WindowFull) and episode.turns:
-            return replace(episode, out_of_context=True), None
         return episode.with_error(str(fault)), fault
     return episode, None
 

@@ -1,27 +1,36 @@
-"""A whole baseline run: pick the tasks, resume what the folder holds, play the rest, and sum up."""
+"""A whole scoring run: pick the tasks, resume what the folder holds, play the rest, and sum up."""
 
+import asyncio
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from subprocess import Popen
 
 from kernel_env.env_client import AsyncEnvClient, EnvClient
 from kernel_env.errors import SetupError
 from kernel_env.task_choice import TaskChoice
 from trainer.episode_log import SCORING_LOG, EpisodeWriter
-from trainer.run.episodes import Episode
+from trainer.run.episodes import Episode, count_unplayed
+from trainer.run.service import ServedEnvironment
+from trainer.run.trained_tasks import TaskKey, trained_tasks
 from trainer.scoring.folder import claim, write_summary
 from trainer.scoring.model import Model
 from trainer.scoring.play import play_episodes
 from trainer.scoring.settings import Settings
+from trainer.scoring.unchanged import refuse_changed_tasks
 from trainer.summary import Summary, summarize
+
+_WATCH_S = 0.2
 
 
 @dataclass(frozen=True)
 class ScoringRun:
+    """A run that holds its folder. `open_run` makes one."""
+
     address: str
     settings: Settings
     out: Path
@@ -31,15 +40,19 @@ class ScoringRun:
     played: list[Episode]
     # The first index that no earlier try at this run came to.
     reached: int
+    served: ServedEnvironment
+    trained: set[TaskKey]
+    # The services' process, if this run started it.
+    process: Popen[bytes] | None
 
     @property
     def remaining(self) -> int:
-        return self.count - len(
-            {e.index for e in self.played if e.index is not None and e.index < self.count}
-        )
+        """The episodes that are still to be played."""
+        return count_unplayed(self.played, self.count)
 
     def summary(self) -> Summary:
-        return summarize(self.played)
+        """Of all that the folder holds."""
+        return summarize(self.played, unplayed=self.remaining)
 
     async def play(
         self, model: Model, concurrency: int, on_episode: Callable[[Episode], None] = lambda episode: None
@@ -53,8 +66,24 @@ class ScoringRun:
 
         with EpisodeWriter(self.out / SCORING_LOG) as log:
             async with model, AsyncEnvClient(self.address) as env, env.session() as session:
-                await play_episodes(session, model, self.settings, self._planned(), concurrency, finish)
+                playing = asyncio.create_task(
+                    play_episodes(
+                        session, model, self.settings, self._planned(), concurrency, finish, self._label
+                    )
+                )
+                try:
+                    # The clients would retry for minutes, but nobody restarts the run's own services.
+                    while (await asyncio.wait([playing], timeout=_WATCH_S))[1]:
+                        _check_running(self.process)
+                finally:
+                    playing.cancel()
+                    await asyncio.wait([playing])
+                playing.result()
         return self.summary()
+
+    def _label(self, episode: Episode) -> Episode:
+        trained_on = (episode.environment, episode.task_id) in self.trained
+        return replace(self.served.label(episode), trained_on=trained_on)
 
     def _planned(self) -> Iterator[tuple[int, str]]:
         """An episode's task does not depend on `count`, so a run can be extended."""
@@ -67,40 +96,43 @@ class ScoringRun:
 
 @contextmanager
 def open_run(
-    address: str, settings: Settings, out: Path, episodes: int | None = None
+    address: str,
+    settings: Settings,
+    out: Path,
+    episodes: int | None = None,
+    process: Popen[bytes] | None = None,
 ) -> Iterator[ScoringRun]:
-    """A run of `episodes` episodes; by default, `settings.samples` of each task. It holds the folder."""
-    tasks = _ordered_tasks(address, settings)
+    """A run of `episodes` episodes; by default, `settings.samples` of each task.
+
+    If `process`, which serves `address`, ends, the run stops at once and can be resumed.
+    """
+    # This also refuses a wrong address or environment before anything is written.
+    with EnvClient(address) as env:
+        served = ServedEnvironment.ask(env, settings.environment)
+    tasks, trained = _ordered_tasks(served, settings), trained_tasks(settings.model)
     count = len(tasks) * settings.samples if episodes is None else episodes
-    check = partial(_refuse_other_prompt, address, settings)
+    check = partial(refuse_changed_tasks, address, settings, served, partial(_check_running, process))
     with claim(out, settings, tasks, count, check) as (played, reached):
+        run = ScoringRun(address, settings, out, tasks, count, played, reached, served, trained, process)
         try:
-            yield ScoringRun(address, settings, out, tasks, count, played, reached)
+            yield run
         finally:
-            write_summary(out, summarize(played))
+            write_summary(out, run.summary())
 
 
-def _refuse_other_prompt(address: str, settings: Settings, earlier: Episode) -> None:
-    """The prompt shows what no flag does: the GPU, an edited task, or a running service's policy."""
-    with EnvClient(address) as env, env.session() as session:
-        reset = partial(session.reset, environment=settings.environment, max_turns=settings.max_turns)
-        first, second = (reset(earlier.task_id).result().text for _ in range(2))
-    # An environment that words each prompt afresh can't be checked this way.
-    if first == second != earlier.prompt:
+def _check_running(process: Popen[bytes] | None) -> None:
+    if process and (status := process.poll()) is not None:
+        how = f"were killed by signal {-status}" if status < 0 else f"ended with status {status}"
         raise SetupError(
-            f"the prompt for {earlier.task_id} is not the one that this run began with, "
-            "so the GPU, the policy or the task has changed: give another --out"
+            f"the run's services {how}. Finished episodes are kept, and the same command resumes"
         )
 
 
-def _ordered_tasks(address: str, settings: Settings) -> list[str]:
+def _ordered_tasks(served: ServedEnvironment, settings: Settings) -> list[str]:
     """Listed tasks are shuffled, so that the first few episodes are a fair sample."""
-    # Asked for even beside named tasks: it refuses a wrong address or environment before anything is written.
-    with EnvClient(address) as env:
-        listed = env.list_tasks(settings.environment)
     if settings.task_ids:
         return list(dict.fromkeys(settings.task_ids))
     choice = TaskChoice(difficulty=settings.difficulty, split=settings.split, match=settings.match)
-    tasks = sorted(task.id for task in choice.of(listed))
+    tasks = sorted(task.id for task in choice.of(list(served.tasks.values())))
     random.Random(settings.seed).shuffle(tasks)
     return tasks

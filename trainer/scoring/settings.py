@@ -1,4 +1,4 @@
-"""What decides a baseline run's results. A run resumes only under the same settings."""
+"""What decides a scoring run's results. A run resumes only under the same settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -24,5 +24,7 @@ class Settings:
     max_tokens: int | None = None
     # More fields for each request, such as `chat_template_kwargs`.
     extra_body: Mapping[str, object] = field(default_factory=dict)
-    # How the services score, as far as the caller knows.
-    scoring: Mapping[str, object] = field(default_factory=dict)
+    # More values of `finish_reason` that mean a whole reply, in lower case.
+    normal_finish: tuple[str, ...] | None = None
+    # What else changes a reward, where the run starts its own services: the rubric, for example.
+    reward_inputs: Mapping[str, object] = field(default_factory=dict)

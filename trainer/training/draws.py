@@ -7,12 +7,12 @@ from grpc import StatusCode
 from kernel_env.env_client import EnvClient
 from kernel_env.errors import StatusError
 
-# Each may cost an audit, and none should wait in the evaluator's queue until its retries run out.
+# Asking about a task may run its audit. Too many at once would time out in the evaluator's queue.
 _AT_ONCE = 64
 
 
 def drawable(client: EnvClient, environment: str, task_ids: Iterable[str]) -> set[str]:
-    """Those that the service has, in the train split, and finds no flaw in."""
+    """The ids that the service has in its train split, and whose audit finds no flaw."""
     wanted, drawn = list(task_ids), set()
     with client.session() as session:
         for start in range(0, len(wanted), _AT_ONCE):

@@ -25,7 +25,7 @@ _STOP_TIMEOUT_S = 30
 
 
 def launch(phase: Phase, config: TrainConfig, variables: dict[str, str]) -> None:
-    """If training stops there, it is raised here."""
+    """Runs the phase to its end. If a guard stops it in those processes, `TrainingStopped` is raised here."""
     settings = {
         "compute_environment": "LOCAL_MACHINE",
         # MULTI_GPU selects torch's own launcher, which serves the CPU too; MULTI_CPU needs MPI.

@@ -18,9 +18,10 @@ from trainer.grpo import EpisodeTrainer
 from trainer.models import load_chat, load_config, load_model
 from trainer.rollout_func import make_rollout_func, prompt_room, task_dataset
 from trainer.run.episodes import Episode
+from trainer.run.trained_tasks import note_warm_start
 from trainer.training import arguments
 from trainer.training.draws import drawable
-from trainer.training.warm_start import Example, best_episodes, sft_trainer, to_examples
+from trainer.training.warm_start import Example, best_episodes, examples_by_task, sft_trainer
 
 Phase = Callable[[TrainConfig], None]
 
@@ -30,6 +31,7 @@ _SHOWN = ("loss", "reward", "correct_pct", "median_speedup", "errors", "step_s",
 
 
 def warm_start_episodes(config: TrainConfig) -> list[Episode]:
+    """The best episodes of each task in the logs that `config.warm_start` names."""
     assert config.warm_start is not None
     logged = (each for each in read_run(config.warm_start) if each.environment in ("", config.environment))
     if not (best := best_episodes(logged, config.warm_start_per_task)):
@@ -37,8 +39,10 @@ def warm_start_episodes(config: TrainConfig) -> list[Episode]:
     return best
 
 
-def warm_start_examples(config: TrainConfig, chat: ChatFormat, best: list[Episode]) -> list[Example]:
-    """Of the tasks that GRPO could get from the running service. A baseline run plays all the others too."""
+def warm_start_examples(
+    config: TrainConfig, chat: ChatFormat, best: list[Episode]
+) -> dict[str, list[Example]]:
+    """The examples by task id. Tasks that GRPO would not draw are left out, such as the eval split's."""
     assert config.env
     solved = {episode.task_id for episode in best}
     with EnvClient(config.env, retry_for_s=config.retry_for_s) as client:
@@ -52,16 +56,17 @@ def warm_start_examples(config: TrainConfig, chat: ChatFormat, best: list[Episod
     if left_out := solved - fit:
         log.info(f"the warm start leaves out tasks that are {why}", left_out=len(left_out), of=len(solved))
     window = prompt_room(load_config(config.model), config.max_context_tokens, 0)
-    return to_examples((each for each in best if each.task_id in fit), chat, config.context, window)
+    return examples_by_task((each for each in best if each.task_id in fit), chat, config.context, window)
 
 
-def run_warm_start(examples: list[Example], config: TrainConfig) -> None:
+def run_warm_start(by_task: dict[str, list[Example]], config: TrainConfig) -> None:
     """Leaves whole weights in the run's folder, which vLLM and a reference model can load too."""
     chat = load_chat(config.model, config.chat_template_kwargs)
     settings = arguments.warm_start_arguments(config)
     set_seed(config.seed)
     model = load_model(config.model, chat, arguments.weights_dtype(config))
     lora = arguments.lora_config(config)
+    examples = [example for rows in by_task.values() for example in rows]
     trainer = sft_trainer(get_peft_model(model, lora) if lora else model, chat, examples, settings)
     _log_briefly(trainer, "warm start")
     trainer.train()
@@ -73,11 +78,12 @@ def run_warm_start(examples: list[Example], config: TrainConfig) -> None:
             load_model(str(saved), chat, arguments.weights_dtype(config)).save_pretrained(unfinished)
             chat.processor.save_pretrained(unfinished)
             shutil.rmtree(saved)
+        note_warm_start(unfinished, config.environment, by_task)
         unfinished.rename(config.out / run_folder.WARM_MODEL)
 
 
 def grpo_trainer(config: TrainConfig) -> EpisodeTrainer:
-    """For the running service that `config.env` names."""
+    """A trainer that plays against the running service at `config.env`."""
     assert config.env
     name = str(config.out / run_folder.WARM_MODEL) if config.warm_start else config.model
     settings = arguments.grpo_arguments(config)
@@ -110,6 +116,7 @@ def grpo_trainer(config: TrainConfig) -> EpisodeTrainer:
 
 
 def run_grpo(config: TrainConfig) -> None:
+    """Trains from the last checkpoint, if there is one, and saves the final weights."""
     trainer = grpo_trainer(config)
     checkpoint = run_folder.checkpoints(config.out).get(run_folder.last_step(config.out))
     trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))

@@ -20,6 +20,7 @@ from trainer.models import load_chat, load_config
 from trainer.rl import guards
 from trainer.rollout_func import as_task, prompt_room, task_dataset
 from trainer.rollouts import PlayOptions, start_episode
+from trainer.run.judge import Judge
 from trainer.training import arguments, phases
 from trainer.training.gpus import Placement, place
 from trainer.training.launch import launch
@@ -28,13 +29,13 @@ log = structlog.get_logger()
 
 
 def train(config: TrainConfig) -> Path:
-    """Returns the folder of the trained model. What can be refused is refused before any weights load."""
+    """Trains, and returns the trained model's folder. Bad settings are refused before any weights load."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise SetupError("train starts its own processes: run it once, with --processes")
     run_folder.check_folder(config)
     gpus = 0 if config.trl.get("use_cpu") else torch.cuda.device_count()
     placement = place(gpus, config.processes, config.services.gpus)
-    # Only a new process can be sure to see none but its own GPU.
+    # CUDA_VISIBLE_DEVICES is read once, so only a new process can be kept off the evaluator's GPUs.
     launched = config.processes > 1 or gpus > 1 or bool(config.accelerate)
     if config.steps:
         arguments.check_settings(config, on_cpu=launched)
@@ -68,7 +69,20 @@ def _env_service(config: TrainConfig, placement: Placement) -> Iterator[str]:
         options = replace(options, gpus=",".join(map(str, placement.evaluator)))
         log.info("sharing the GPUs", trainer=placement.trainer, evaluator=placement.evaluator)
     with env_address(config.env, options) as address:
+        _refuse_unnamed_stand_in(config, address)
         yield address
+
+
+def _refuse_unnamed_stand_in(config: TrainConfig, address: str) -> None:
+    """A model can fake the rewards of the interpreter and the mock, so neither is ever a silent default."""
+    with EnvClient(address, retry_for_s=config.retry_for_s) as client:
+        judge = Judge.of(client.describe_environment(config.environment))
+    if judge and judge.is_stand_in and judge.backend != config.services.stand_in:
+        raise SetupError(
+            f"no GPU would judge the kernels, but the {judge.backend}, whose rewards a model can fake. "
+            f"Use an evaluator that has a GPU or, to try things out, give --evaluator {judge.backend} "
+            f"(in a config, services.evaluator: {judge.backend})"
+        )
 
 
 def _check_tasks(config: TrainConfig, chat: ChatFormat, address: str) -> None:

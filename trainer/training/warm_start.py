@@ -32,6 +32,7 @@ def best_episodes(episodes: Iterable[Episode], per_task: int) -> list[Episode]:
 
 
 def earned_reward(turn: LoggedTurn) -> bool:
+    """Whether a turn is worth imitating."""
     return turn.correct or (turn.reward > 0 and not turn.truncated)
 
 
@@ -43,15 +44,30 @@ def to_examples(
     learn: Callable[[LoggedTurn], bool] = earned_reward,
 ) -> list[Example]:
     """The episodes as GRPO would hold them. Turns that `learn` refuses are context, and get no loss."""
-    examples = [row for episode in episodes for row in _examples(episode, chat, context, window, learn)]
+    return [row for rows in examples_by_task(episodes, chat, context, window, learn).values() for row in rows]
+
+
+def examples_by_task(
+    episodes: Iterable[Episode],
+    chat: ChatFormat,
+    context: ContextKind,
+    window: int,
+    learn: Callable[[LoggedTurn], bool] = earned_reward,
+) -> dict[str, list[Example]]:
+    """As `to_examples`, under each task's id."""
+    examples = defaultdict(list)
+    for episode in episodes:
+        for row in _examples(episode, chat, context, window, learn):
+            examples[episode.task_id].append(row)
     if not examples:
         raise SetupError(f"the warm start has no correct episode that fits in {window} tokens")
-    return examples
+    return dict(examples)
 
 
 def sft_trainer(
     model: Any, chat: ChatFormat, examples: list[Example], arguments: TrainingArguments
 ) -> Trainer:
+    """A plain transformers trainer for supervised fine-tuning on the examples."""
     chat.tokenizer.pad_token = chat.tokenizer.pad_token or chat.tokenizer.decode([chat.end_of_turn_id])
     return Trainer(
         model,

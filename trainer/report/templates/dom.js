@@ -15,29 +15,33 @@ function element(tag, attributes, ...children) {
 }
 
 const muted = (text) => element("span", { class: "muted" }, text);
-const runKey = (run) => element("span", { class: `run-key run${run}` }, runs[run].name);
+const RUN_COLOURS = 8;
+const flag = (text, title = text) => element("span", { class: "flag", title }, text);
+const runKey = (run) => element("span", { class: `run-key run${run % RUN_COLOURS}` }, runs[run].name);
 const formatCount = (number) => number.toLocaleString("en-US");
 const formatReward = (reward) => String(Number(reward.toFixed(3)));
 const formatSpeedup = (speedup) => `${speedup < 0.1 ? speedup.toPrecision(2) : speedup.toFixed(2)}x`;
-const episodeLink = (run, position, turn) => `#episode-${run}-${position}${turn ? `-${turn}` : ""}`;
 
-// Gives a function that shows a list a page at a time, so that its length costs nothing.
-function pagedList(container, pager, pageSize, makeRow) {
-  return function show(items, start = 0) {
-    const end = Math.min(start + pageSize, items.length);
+// Gives a function that shows one page of a list, so that the list's length costs nothing.
+// `field` is the part of the address that holds the page's number, from 1.
+function pagedList(container, pager, pageSize, field, makeRow) {
+  return function show(items) {
+    const lastPage = Math.max(1, Math.ceil(items.length / pageSize));
+    const page = Math.min(Math.max(parseInt(address(field)) || 1, 1), lastPage);
+    const [start, end] = [(page - 1) * pageSize, Math.min(page * pageSize, items.length)];
     container.replaceChildren(...items.slice(start, end).map(makeRow));
     container.scrollTop = 0;
     const hadFocus = [...pager.children].indexOf(document.activeElement);
-    const turnPage = (label, name, next, possible) => {
-      const button = element("button", { "aria-label": name, click: () => show(items, next) }, label);
-      button.disabled = !possible;
+    const turnPage = (label, name, next) => {
+      const button = element("button", { "aria-label": name, click: () => go({ [field]: next > 1 && next }) }, label);
+      button.disabled = next < 1 || next > lastPage;
       return button;
     };
     const range = `${formatCount(start + 1)}–${formatCount(end)} of ${formatCount(items.length)}`;
     pager.replaceChildren(
       element("span", {}, items.length ? range : "Nothing matches"),
-      turnPage("‹", "Previous page", start - pageSize, start > 0),
-      turnPage("›", "Next page", end, end < items.length),
+      turnPage("‹", "Previous page", page - 1),
+      turnPage("›", "Next page", page + 1),
     );
     pager.children[hadFocus]?.focus();
   };
