@@ -42,6 +42,8 @@ class Turn:
     # The turn being played, from 1. It is 0 at a reset.
     number: int
     max_turns: int
+    # At a reset, the task that the client brought, if it did. Keep it in the state for later turns.
+    task_source: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +61,8 @@ class Outcome:
     done: bool = False
     # More fields for this turn's line in the event log.
     log: Mapping[str, str | float | bool | None] = field(default_factory=dict)
+    # At a reset, the system message that goes before the prompt.
+    system: str = ""
 
     @property
     def reward(self) -> float:
@@ -82,6 +86,8 @@ class Environment[StateT: Message, ActionT: Message](ABC):
     # The name that `rubric_name` gives when the operator chose no rubric.
     default_rubric: ClassVar[str] = "default"
     needs_evaluator: ClassVar[bool] = False
+    # Whether a reset may bring a task of its own, in `Turn.task_source`.
+    takes_task_source: ClassVar[bool] = False
     # Stored, so later releases must be able to read it. Clients see only what `show_state` gives.
     state_type: type[StateT]
     # The typed action that `step` takes beside a raw `Reply`.
@@ -118,7 +124,7 @@ class Environment[StateT: Message, ActionT: Message](ABC):
 
     @abstractmethod
     async def reset(self, turn: Turn, state: StateT) -> Outcome:
-        """Starts an episode on a known task. `state` is empty."""
+        """Starts an episode on a known task, or on the client's own. `state` is empty."""
 
     @abstractmethod
     async def step(self, turn: Turn, state: StateT, action: Reply | ActionT) -> Outcome:

@@ -125,7 +125,11 @@ class Episodes:
         operators_turns = self._options.max_turns if environment is self._main else None
         max_turns = request.max_turns or operators_turns or environment.default_max_turns
         async with self.open.room_for_another():
-            turn = Turn(await self._indexes[environment.name].choose(request), 0, max_turns)
+            if request.HasField("task_source"):
+                task_id, source = requests.own_task(environment, request)
+            else:
+                task_id, source = await self._indexes[environment.name].choose(request), ""
+            turn = Turn(task_id, 0, max_turns, source)
             state = environment.state_type()
             outcome = await environment.reset(turn, state)
             observation = await self._record(environment, episode_id, turn, state, outcome, digest)
@@ -205,6 +209,7 @@ def _observation(episode_id: str, turn: Turn, outcome: Outcome, discount: float 
         max_turns=turn.max_turns,
         done=outcome.done or turn.number >= turn.max_turns,
         text=outcome.text,
+        system=outcome.system,
         correct=outcome.correct,
         discount=discount,
     )

@@ -13,6 +13,9 @@ from env_service.options import EnvOptions
 from env_service.store import Episode, Store
 from kernel_env.errors import StatusError
 
+# A state can hold a client's own task, so the number of episodes alone does not bound their memory.
+MAX_STATE_BYTES = 256 * 1024**2
+
 
 class OpenEpisodes:
     """A bounded cache of the store's unfinished episodes, so one may leave it at any time."""
@@ -25,6 +28,7 @@ class OpenEpisodes:
         # The episodes that a call is working on, each with an event once another call waits.
         self._held: dict[str, asyncio.Event | None] = {}
         self._starting = 0
+        self._state_bytes = 0
 
     @asynccontextmanager
     async def hold(self, episode_id: str) -> AsyncIterator[None]:
@@ -67,19 +71,20 @@ class OpenEpisodes:
 
     def put(self, episode: Episode) -> None:
         """Notes an episode's latest turn, once that is stored. A finished episode leaves memory."""
-        self._episodes.pop(episode.id, None)
+        self._forget(episode.id)
         if not episode.done:
             self._episodes[episode.id] = episode, time.monotonic()
+            self._state_bytes += len(episode.state)
         # A step on an episode from the store is never refused, so at the limit the oldest leaves memory.
-        if len(self._episodes) > self._options.max_open_episodes:
-            self._episodes.popitem(last=False)
+        while len(self._episodes) > self._options.max_open_episodes or self._state_bytes > MAX_STATE_BYTES:
+            self._forget(next(iter(self._episodes)))
         metrics.OPEN_EPISODES.set(len(self._episodes))
 
     def drop_idle(self) -> None:
         """Frees the memory of episodes unused for `idle_s`. They stay in the store."""
         oldest_kept = time.monotonic() - self._options.idle_s
         while self._episodes and next(iter(self._episodes.values()))[1] < oldest_kept:
-            self._episodes.popitem(last=False)
+            self._forget(next(iter(self._episodes)))
         metrics.OPEN_EPISODES.set(len(self._episodes))
 
     async def delete_unused(self, since: float) -> None:
@@ -88,10 +93,14 @@ class OpenEpisodes:
             released = asyncio.Event()
             for episode_id in unused:
                 self._held[episode_id] = released
-                self._episodes.pop(episode_id, None)
+                self._forget(episode_id)
             try:
                 await self._store.delete(unused)
             finally:
                 for episode_id in unused:
                     del self._held[episode_id]
                 released.set()
+
+    def _forget(self, episode_id: str) -> None:
+        if kept := self._episodes.pop(episode_id, None):
+            self._state_bytes -= len(kept[0].state)

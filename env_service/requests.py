@@ -11,7 +11,9 @@ from env_service.options import MAX_TURNS
 from env_service.store import Episode
 from kernel_env.details import get_detail
 from kernel_env.errors import StatusError
+from kernel_env.replies import plain_lines
 from kernel_env.v1.env_pb2 import Action, ResetRequest
+from kernel_env.verdicts import MAX_CODE_BYTES
 
 _EPISODE_ID = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
 
@@ -26,6 +28,22 @@ def check_limits(request: ResetRequest, episode_id: str) -> None:
         raise StatusError(
             StatusCode.INVALID_ARGUMENT, f"max_turns is {request.max_turns}; the limit is {MAX_TURNS}"
         )
+
+
+def own_task(environment: Environment, request: ResetRequest) -> tuple[str, str]:
+    """The id and the source of the task that a reset brings. A BOM or CRLF changes neither."""
+    source = plain_lines(request.task_source)
+    if not environment.takes_task_source:
+        why = f"the {environment.name} environment takes no task_source: name one of its tasks"
+    elif request.only_if_drawable:
+        why = "only_if_drawable is for the service's own tasks, so it can't go with task_source"
+    elif not source.strip():
+        why = "task_source is empty"
+    elif (size := len(source.encode())) > MAX_CODE_BYTES:
+        why = f"task_source is {size:,} bytes; the limit is {MAX_CODE_BYTES:,}"
+    else:
+        return f"own/{hashlib.sha256(source.encode()).hexdigest()[:16]}", source
+    raise StatusError(StatusCode.INVALID_ARGUMENT, why)
 
 
 def check_is_next(episode: Episode, turn: int) -> None:

@@ -55,6 +55,7 @@ class Player[Answer](ABC):
         task_id: str | None = None,
         *,
         seed: int | None = None,
+        task_source: str | None = None,
         environment: str = "",
         split: SplitName = None,
         difficulty: Difficulties = "",
@@ -62,9 +63,14 @@ class Player[Answer](ABC):
         episode_id: str | None = None,
         only_if_drawable: bool = False,
     ) -> Answer:
-        """Starts an episode on the named task, on the one that the seed picks, or on a random one."""
+        """Starts an episode on the named task, on the one that the seed picks, or on a random one.
+
+        `task_source` is a kernel task of the caller's own, as Python in KernelBench's format.
+        """
         if task_id is not None and seed is not None:
             raise StatusError(StatusCode.INVALID_ARGUMENT, "give a task id or a seed, not both")
+        if task_source is not None and (task_id, seed) != (None, None):
+            raise StatusError(StatusCode.INVALID_ARGUMENT, "a task source takes no task id and no seed")
         request = ResetRequest(
             environment=environment,
             split=split_named(split),
@@ -77,6 +83,8 @@ class Player[Answer](ABC):
             request.task_id = task_id
         elif seed is not None:
             request.seed = seed
+        elif task_source is not None:
+            request.task_source = task_source
         return self._play(RolloutRequest(reset=request))
 
     def step(

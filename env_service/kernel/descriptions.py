@@ -28,16 +28,23 @@ class Descriptions:
         if question in self._answers:
             return self._answers[question]
         request = DescribeTaskRequest(task=task, skip_audit=not audit)
-        return await self._asking.result(question, lambda: self._ask(question, request))
+        return await self._asking.result(question, lambda: self._remember(question, request))
+
+    async def describe_own(self, task: KernelTask) -> TaskDescription:
+        """For a client's own task. The answer is not kept, since clients can bring any number of them."""
+        return await self._ask(DescribeTaskRequest(task=task, skip_audit=True))
 
     def close(self) -> None:
         self._asking.cancel_all()
 
-    async def _ask(self, question: _Question, request: DescribeTaskRequest) -> TaskDescription:
+    async def _remember(self, question: _Question, request: DescribeTaskRequest) -> TaskDescription:
+        self._answers[question] = await self._ask(request)
+        return self._answers[question]
+
+    async def _ask(self, request: DescribeTaskRequest) -> TaskDescription:
         try:
-            self._answers[question] = await self._evaluator.describe_task(request)
+            return await self._evaluator.describe_task(request)
         except StatusError as error:
             if error.code is not StatusCode.FAILED_PRECONDITION:
                 raise
-            self._answers[question] = TaskDescription(runnable=False, reason=error.message)
-        return self._answers[question]
+            return TaskDescription(runnable=False, reason=error.message)

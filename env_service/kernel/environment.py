@@ -25,7 +25,7 @@ from kernel_env.v1.env_pb2 import Reply
 from kernel_env.v1.evaluator_pb2 import Backend, EvaluateRequest
 from kernel_env.v1.kernel_pb2 import KernelAction, KernelObservation, KernelState
 from kernel_env.v1.task_pb2 import KernelTask
-from kernel_env.v1.verdict_pb2 import STAGE_CHECKED, STAGE_FORMAT, STAGE_TIMED, Verdict
+from kernel_env.v1.verdict_pb2 import BASELINE_COMPILE, STAGE_CHECKED, STAGE_FORMAT, STAGE_TIMED, Verdict
 from kernel_env.verdicts import MAX_CODE_BYTES, make_verdict, stage_name
 
 _CUT_OFF = (
@@ -44,6 +44,7 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
     default_max_turns = 4
     discount = None
     needs_evaluator = True
+    takes_task_source = True
     default_rubric = rubrics.DEFAULT
     state_type = KernelState
     action_type = KernelAction
@@ -89,10 +90,12 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
 
     @override
     async def reset(self, turn: Turn, state: KernelState) -> Outcome:
-        task = self._catalog.task(turn.task_id)
+        task = self._own_task(turn) if turn.task_source else self._catalog.task(turn.task_id)
         capabilities = await _from_evaluator(self._evaluator.capabilities())
         description = await _from_evaluator(
-            self._descriptions.describe(task, capabilities.backend, audit=False)
+            self._descriptions.describe_own(task)
+            if turn.task_source
+            else self._descriptions.describe(task, capabilities.backend, audit=False)
         )
         if not description.runnable:
             raise StatusError(
@@ -101,8 +104,9 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
         state.policy = self.setup.options.policy
         state.baseline = self.setup.options.baseline
         state.task_sha = _sha(task.source)
+        state.own_task_source = turn.task_source
         prompt = write_prompt(task, description, capabilities, state, turn.max_turns)
-        return Outcome(prompt, KernelObservation(), log=_NOT_JUDGED)
+        return Outcome(prompt, KernelObservation(task_source=task.source), log=_NOT_JUDGED)
 
     @override
     async def step(self, turn: Turn, state: KernelState, action: Reply | KernelAction) -> Outcome:
@@ -132,6 +136,7 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
 
     @override
     def show_state(self, state: KernelState) -> KernelState:
+        state.ClearField("own_task_source")
         return state
 
     @override
@@ -165,8 +170,19 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
             return description.reason or "it can't run here"
         return "; ".join(each.detail or "it is flawed" for each in description.audit.findings) or None
 
+    def _own_task(self, turn: Turn) -> KernelTask:
+        if self.setup.options.baseline == BASELINE_COMPILE:
+            message = (
+                "this service times against torch.compile, which runs a task's Python on the GPU, "
+                "so it takes only the tasks that it loaded: give this one to its --tasks"
+            )
+            raise StatusError(StatusCode.FAILED_PRECONDITION, message)
+        return KernelTask(id=turn.task_id, source=turn.task_source)
+
     def _task_as_at_reset(self, task_id: str, state: KernelState) -> KernelTask:
         """After a restart, code must not be judged against a task that the model never saw."""
+        if state.own_task_source:
+            return KernelTask(id=task_id, source=state.own_task_source)
         if task_id in self._catalog and _sha((task := self._catalog.task(task_id)).source) == state.task_sha:
             return task
         message = f"task {task_id} was changed or removed since this episode began"

@@ -200,6 +200,7 @@ class ResetRequest(_message.Message):
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
     TASK_ID_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    TASK_SOURCE_FIELD_NUMBER: _builtins.int
     SPLIT_FIELD_NUMBER: _builtins.int
     DIFFICULTY_FIELD_NUMBER: _builtins.int
     MAX_TURNS_FIELD_NUMBER: _builtins.int
@@ -210,6 +211,10 @@ class ResetRequest(_message.Message):
     task_id: _builtins.str
     seed: _builtins.int
     """One seed always picks the same task."""
+    task_source: _builtins.str
+    """A task of the client's own, for the kernel environment: as `KernelTask.source`, and at most 256 KiB.
+    It is stored with the episode, and its id is "own/" and a digest of it.
+    """
     split: Global___Split.ValueType
     difficulty: _builtins.str
     """Draw only tasks of this difficulty, or of several: "level1,level2"."""
@@ -229,17 +234,18 @@ class ResetRequest(_message.Message):
         environment: _builtins.str = ...,
         task_id: _builtins.str = ...,
         seed: _builtins.int = ...,
+        task_source: _builtins.str = ...,
         split: Global___Split.ValueType = ...,
         difficulty: _builtins.str = ...,
         max_turns: _builtins.int = ...,
         episode_id: _builtins.str = ...,
         only_if_drawable: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["seed", b"seed", "task", b"task", "task_id", b"task_id"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["seed", b"seed", "task", b"task", "task_id", b"task_id", "task_source", b"task_source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["difficulty", b"difficulty", "environment", b"environment", "episode_id", b"episode_id", "max_turns", b"max_turns", "only_if_drawable", b"only_if_drawable", "seed", b"seed", "split", b"split", "task", b"task", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["difficulty", b"difficulty", "environment", b"environment", "episode_id", b"episode_id", "max_turns", b"max_turns", "only_if_drawable", b"only_if_drawable", "seed", b"seed", "split", b"split", "task", b"task", "task_id", b"task_id", "task_source", b"task_source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_task: _TypeAlias = _typing.Literal["task_id", "seed"]  # noqa: Y015
+    _WhichOneofReturnType_task: _TypeAlias = _typing.Literal["task_id", "seed", "task_source"]  # noqa: Y015
     _WhichOneofArgType_task: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_task) -> _WhichOneofReturnType_task | None: ...
 
@@ -374,6 +380,7 @@ class Observation(_message.Message):
     REWARD_PARTS_FIELD_NUMBER: _builtins.int
     CORRECT_FIELD_NUMBER: _builtins.int
     DISCOUNT_FIELD_NUMBER: _builtins.int
+    SYSTEM_FIELD_NUMBER: _builtins.int
     CUSTOM_FIELD_NUMBER: _builtins.int
     KERNEL_FIELD_NUMBER: _builtins.int
     SQL_FIELD_NUMBER: _builtins.int
@@ -394,6 +401,8 @@ class Observation(_message.Message):
     """The gamma under which the episode's rewards rank episodes as the environment means them to:
     1 where they add up. Unset where each turn is a whole attempt, which leaves it to the trainer.
     """
+    system: _builtins.str
+    """For the model, at turn 0: the system message that goes before the prompt. Empty if there is none."""
     @_builtins.property
     def reward_parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___RewardPart]: ...
     @_builtins.property
@@ -419,6 +428,7 @@ class Observation(_message.Message):
         reward_parts: _abc.Iterable[Global___RewardPart] | None = ...,
         correct: _builtins.bool = ...,
         discount: _builtins.float | None = ...,
+        system: _builtins.str = ...,
         custom: _any_pb2.Any | None = ...,
         kernel: _kernel_pb2.KernelObservation | None = ...,
         sql: _sql_pb2.SqlObservation | None = ...,
@@ -426,7 +436,7 @@ class Observation(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_discount", b"_discount", "countdown", b"countdown", "custom", b"custom", "detail", b"detail", "discount", b"discount", "kernel", b"kernel", "sql", b"sql"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_discount", b"_discount", "correct", b"correct", "countdown", b"countdown", "custom", b"custom", "detail", b"detail", "discount", b"discount", "done", b"done", "episode_id", b"episode_id", "kernel", b"kernel", "max_turns", b"max_turns", "reward", b"reward", "reward_parts", b"reward_parts", "sql", b"sql", "task_id", b"task_id", "text", b"text", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_discount", b"_discount", "correct", b"correct", "countdown", b"countdown", "custom", b"custom", "detail", b"detail", "discount", b"discount", "done", b"done", "episode_id", b"episode_id", "kernel", b"kernel", "max_turns", b"max_turns", "reward", b"reward", "reward_parts", b"reward_parts", "sql", b"sql", "system", b"system", "task_id", b"task_id", "text", b"text", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__discount: _TypeAlias = _typing.Literal["discount"]  # noqa: Y015
     _WhichOneofArgType__discount: _TypeAlias = _typing.Literal["_discount", b"_discount"]  # noqa: Y015

@@ -93,7 +93,8 @@ class EnvServiceServicer:
     def Reset(self, request, context):
         """Starts an episode.
 
-        INVALID_ARGUMENT: an unknown environment, or `max_turns` or `episode_id` past its limit.
+        INVALID_ARGUMENT: an unknown environment, `max_turns` or `episode_id` past its limit, or a `task_source`
+        that is empty, too long, or for an environment that takes none.
         NOT_FOUND: an unknown task or difficulty, no task in the split, or one that `only_if_drawable` refuses.
         ALREADY_EXISTS: another request began an episode with this `episode_id`.
         FAILED_PRECONDITION: the task is broken, or can't run on the evaluator.
@@ -110,7 +111,7 @@ class EnvServiceServicer:
         INVALID_ARGUMENT: no action, or one for another environment.
         NOT_FOUND: an unknown episode.
         FAILED_PRECONDITION: the episode is over, `turn` is neither its next nor a repeat, or the service has
-        restarted with another version of its task or another rubric.
+        restarted with another version of its task, another rubric or another feedback template.
         UNIMPLEMENTED: there is no GPU, and the interpreter lacks something that the kernel uses.
         RESOURCE_EXHAUSTED, UNAVAILABLE: the service, its store or the evaluator is full or failed; try again.
         """

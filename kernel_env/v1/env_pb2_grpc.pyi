@@ -47,7 +47,8 @@ class EnvServiceStub:
     Reset: _grpc.UnaryUnaryMultiCallable[_env_pb2.ResetRequest, _env_pb2.ResetResponse]
     """Starts an episode.
 
-    INVALID_ARGUMENT: an unknown environment, or `max_turns` or `episode_id` past its limit.
+    INVALID_ARGUMENT: an unknown environment, `max_turns` or `episode_id` past its limit, or a `task_source`
+    that is empty, too long, or for an environment that takes none.
     NOT_FOUND: an unknown task or difficulty, no task in the split, or one that `only_if_drawable` refuses.
     ALREADY_EXISTS: another request began an episode with this `episode_id`.
     FAILED_PRECONDITION: the task is broken, or can't run on the evaluator.
@@ -60,7 +61,7 @@ class EnvServiceStub:
     INVALID_ARGUMENT: no action, or one for another environment.
     NOT_FOUND: an unknown episode.
     FAILED_PRECONDITION: the episode is over, `turn` is neither its next nor a repeat, or the service has
-    restarted with another version of its task or another rubric.
+    restarted with another version of its task, another rubric or another feedback template.
     UNIMPLEMENTED: there is no GPU, and the interpreter lacks something that the kernel uses.
     RESOURCE_EXHAUSTED, UNAVAILABLE: the service, its store or the evaluator is full or failed; try again.
     """
@@ -93,7 +94,8 @@ class EnvServiceAsyncStub(EnvServiceStub):
     Reset: _aio.UnaryUnaryMultiCallable[_env_pb2.ResetRequest, _env_pb2.ResetResponse]  # type: ignore[assignment]
     """Starts an episode.
 
-    INVALID_ARGUMENT: an unknown environment, or `max_turns` or `episode_id` past its limit.
+    INVALID_ARGUMENT: an unknown environment, `max_turns` or `episode_id` past its limit, or a `task_source`
+    that is empty, too long, or for an environment that takes none.
     NOT_FOUND: an unknown task or difficulty, no task in the split, or one that `only_if_drawable` refuses.
     ALREADY_EXISTS: another request began an episode with this `episode_id`.
     FAILED_PRECONDITION: the task is broken, or can't run on the evaluator.
@@ -106,7 +108,7 @@ class EnvServiceAsyncStub(EnvServiceStub):
     INVALID_ARGUMENT: no action, or one for another environment.
     NOT_FOUND: an unknown episode.
     FAILED_PRECONDITION: the episode is over, `turn` is neither its next nor a repeat, or the service has
-    restarted with another version of its task or another rubric.
+    restarted with another version of its task, another rubric or another feedback template.
     UNIMPLEMENTED: there is no GPU, and the interpreter lacks something that the kernel uses.
     RESOURCE_EXHAUSTED, UNAVAILABLE: the service, its store or the evaluator is full or failed; try again.
     """
@@ -154,7 +156,8 @@ class EnvServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_env_pb2.ResetResponse, _abc.Awaitable[_env_pb2.ResetResponse]]:
         """Starts an episode.
 
-        INVALID_ARGUMENT: an unknown environment, or `max_turns` or `episode_id` past its limit.
+        INVALID_ARGUMENT: an unknown environment, `max_turns` or `episode_id` past its limit, or a `task_source`
+        that is empty, too long, or for an environment that takes none.
         NOT_FOUND: an unknown task or difficulty, no task in the split, or one that `only_if_drawable` refuses.
         ALREADY_EXISTS: another request began an episode with this `episode_id`.
         FAILED_PRECONDITION: the task is broken, or can't run on the evaluator.
@@ -173,7 +176,7 @@ class EnvServiceServicer(metaclass=_abc_1.ABCMeta):
         INVALID_ARGUMENT: no action, or one for another environment.
         NOT_FOUND: an unknown episode.
         FAILED_PRECONDITION: the episode is over, `turn` is neither its next nor a repeat, or the service has
-        restarted with another version of its task or another rubric.
+        restarted with another version of its task, another rubric or another feedback template.
         UNIMPLEMENTED: there is no GPU, and the interpreter lacks something that the kernel uses.
         RESOURCE_EXHAUSTED, UNAVAILABLE: the service, its store or the evaluator is full or failed; try again.
         """

@@ -51,12 +51,15 @@ class KernelObservation(_message.Message):
     CODE_SHA_FIELD_NUMBER: _builtins.int
     CODE_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
+    TASK_SOURCE_FIELD_NUMBER: _builtins.int
     code_sha: _builtins.str
     """SHA-256 of the judged code, in hex."""
     code: _builtins.str
     """The judged code, as read from the reply. Empty if it is past the size limit."""
     truncated: _builtins.bool
     """The reply was cut off by the token limit."""
+    task_source: _builtins.str
+    """At turn 0: the task's Python, whatever the prompt shows of it."""
     @_builtins.property
     def verdict(self) -> _verdict_pb2.Verdict:
         """Unset at turn 0."""
@@ -68,10 +71,11 @@ class KernelObservation(_message.Message):
         code_sha: _builtins.str = ...,
         code: _builtins.str = ...,
         truncated: _builtins.bool = ...,
+        task_source: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "code_sha", b"code_sha", "truncated", b"truncated", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "code_sha", b"code_sha", "task_source", b"task_source", "truncated", b"truncated", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -132,6 +136,8 @@ class KernelState(_message.Message):
     POLICY_FIELD_NUMBER: _builtins.int
     BASELINE_FIELD_NUMBER: _builtins.int
     TASK_SHA_FIELD_NUMBER: _builtins.int
+    OWN_TASK_SOURCE_FIELD_NUMBER: _builtins.int
+    FEEDBACK_TEMPLATE_SHA_FIELD_NUMBER: _builtins.int
     best_speedup: _builtins.float
     """Unset until a turn is timed."""
     policy: _verdict_pb2.Policy.ValueType
@@ -139,6 +145,10 @@ class KernelState(_message.Message):
     baseline: _verdict_pb2.Baseline.ValueType
     task_sha: _builtins.str
     """SHA-256 of the task's source, in hex."""
+    own_task_source: _builtins.str
+    """The source that the client gave to Reset, if it did. GetState leaves it out."""
+    feedback_template_sha: _builtins.str
+    """SHA-256 of the operator's feedback template, in hex. Empty if there is none."""
     @_builtins.property
     def history(self) -> _containers.RepeatedCompositeFieldContainer[Global___KernelAttempt]: ...
     def __init__(
@@ -149,10 +159,12 @@ class KernelState(_message.Message):
         policy: _verdict_pb2.Policy.ValueType = ...,
         baseline: _verdict_pb2.Baseline.ValueType = ...,
         task_sha: _builtins.str = ...,
+        own_task_source: _builtins.str = ...,
+        feedback_template_sha: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_best_speedup", b"_best_speedup", "best_speedup", b"best_speedup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_speedup", b"_best_speedup", "baseline", b"baseline", "best_speedup", b"best_speedup", "history", b"history", "policy", b"policy", "task_sha", b"task_sha"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_speedup", b"_best_speedup", "baseline", b"baseline", "best_speedup", b"best_speedup", "feedback_template_sha", b"feedback_template_sha", "history", b"history", "own_task_source", b"own_task_source", "policy", b"policy", "task_sha", b"task_sha"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__best_speedup: _TypeAlias = _typing.Literal["best_speedup"]  # noqa: Y015
     _WhichOneofArgType__best_speedup: _TypeAlias = _typing.Literal["_best_speedup", b"_best_speedup"]  # noqa: Y015

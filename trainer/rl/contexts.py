@@ -64,7 +64,7 @@ class TokenStream:
             so_far = self.samples[0].prompt_ids + self.samples[0].completion_ids
             self._pending = self._chat.feedback_ids(episode.turns[-1].feedback, after=so_far[-1])
         else:
-            so_far, self._pending = [], self._chat.prompt_ids([user(episode.prompt)])
+            so_far, self._pending = [], self._chat.prompt_ids(episode.opening())
         ids = so_far + self._pending
         return ids if len(ids) <= self._max_prompt_tokens else None
 
@@ -90,7 +90,7 @@ class TurnSamples:
     def next_prompt(self, episode: Episode) -> list[int] | None:
         # The task and the last turn always stay.
         while self._first_shown < max(len(episode.turns), 1):
-            messages = [user(episode.prompt)]
+            messages = episode.opening()
             for turn in episode.turns[self._first_shown :]:
                 answer = strip_thinking(turn.completion)
                 # The blank line that follows thinking goes with it.

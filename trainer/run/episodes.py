@@ -130,17 +130,24 @@ class Episode:
     judge: Judge | None = None
     # The model is known to have been trained on this task.
     trained_on: StrictBool = False
+    # The system message before the prompt, if the environment gave one.
+    system: str = ""
+    # A kernel task's Python, which an export falls back on.
+    task_source: str = ""
 
     @classmethod
     def from_reset(
         cls, observation: Observation, environment: str, *, step: int | None = None, index: int | None = None
     ) -> Self:
         """An episode with no turn yet."""
+        shown = get_detail(observation, KernelObservation)
         return cls(
             episode_id=observation.episode_id,
             environment=environment,
             task_id=observation.task_id,
             prompt=observation.text,
+            system=observation.system,
+            task_source=shown.task_source if shown else "",
             discount=observation.discount if observation.HasField("discount") else None,
             step=step,
             index=index,
@@ -171,7 +178,7 @@ class Episode:
             )
             for turn in self.turns
         )
-        return replace(self, prompt="", turns=turns)
+        return replace(self, prompt="", system="", task_source="", turns=turns)
 
     @property
     def level(self) -> str:
@@ -202,9 +209,14 @@ class Episode:
         """Of its correct turns; None if none of them was timed."""
         return max((t.speedup for t in self.turns if t.correct and t.speedup is not None), default=None)
 
+    def opening(self) -> list[dict[str, str]]:
+        """The messages before the first reply: the system message, if there is one, and the prompt."""
+        system = [{"role": "system", "content": self.system}] if self.system else []
+        return [*system, {"role": "user", "content": self.prompt}]
+
     def messages(self) -> list[dict[str, str]]:
         """The conversation so far, for a chat template. It ends with the prompt or the last feedback."""
-        messages = [{"role": "user", "content": self.prompt}]
+        messages = self.opening()
         for turn in self.turns:
             messages.append({"role": "assistant", "content": turn.completion})
             messages.append({"role": "user", "content": turn.feedback})
