@@ -18,6 +18,7 @@ _EXTRAS = {
     "baseline": ("openai",),
     "ray": ("ray",),
     "openenv": ("openenv", "fastapi", "uvicorn"),
+    "kernelgym": ("fastapi", "starlette", "uvicorn"),
 }
 # The newest Python that each of these has a build for. On a later one, its extra installs nothing.
 _NEWEST_PYTHON = {"ray": (3, 14), "vllm": (3, 14)}

@@ -9,6 +9,7 @@ from kernel_env_cli.baseline import baseline
 from kernel_env_cli.demo import demo
 from kernel_env_cli.evaluate.command import evaluate
 from kernel_env_cli.failures import OneLineErrors
+from kernel_env_cli.kernelgym.command import kernelgym
 from kernel_env_cli.openenv.command import openenv
 from kernel_env_cli.report import report
 from kernel_env_cli.serve.command import serve
@@ -53,3 +54,4 @@ app.command()(report)
 app.command()(train)
 app.add_typer(tasks, name="tasks")
 app.command()(openenv)
+app.command()(kernelgym)

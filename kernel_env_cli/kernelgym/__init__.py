@@ -1,0 +1,1 @@
+"""`kernel-env kernelgym`: the evaluator, served in KernelGYM's HTTP protocol."""
