@@ -23,7 +23,9 @@ def report(
     ] = None,
     export: Annotated[
         Path | None,
-        Option(metavar="DIR", file_okay=False, help="Also write each task's best kernel there, as Python."),
+        Option(
+            metavar="DIR", file_okay=False, help="Also write each task's best kernel there, as a package."
+        ),
     ] = None,
     trained_on: Annotated[
         list[Path] | None,
@@ -37,7 +39,7 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about a run, or compare runs on the tasks that they share.
 
-    Exits with 1 if --export left an edited file alone.
+    Exits with 1 if --export left out a task, as when one of its files was edited.
     """
     folder = run_dirs[0] if run_dirs[0].is_dir() else run_dirs[0].parent
     name = "comparison.html" if len(run_dirs) > 1 else "report.html"
@@ -47,7 +49,7 @@ def report(
         raise typer.BadParameter("the page's name must end in .html", param_hint="--out")
 
     from kernel_env_cli.summary_output import print_runs
-    from trainer.report.export import export_kernels
+    from trainer.export.folder import export_kernels
     from trainer.report.notices import notices
     from trainer.report.page import write_page
     from trainer.report.run import load_runs
@@ -59,11 +61,8 @@ def report(
     if not export:
         return
     exported = export_kernels((each for run in comparison.runs for each in run.best_kernels.values()), export)
-    print(f"Kernels exported to {export}: {exported.written:,}")
-    for path in exported.left_alone:
-        print(
-            f"Left {path} alone, since it may have been edited. Move it away to export that task.",
-            file=sys.stderr,
-        )
-    if exported.left_alone:
+    print(f"Kernels exported to {export}: {len(exported.written):,}")
+    for refusal in exported.refusals:
+        print(refusal, file=sys.stderr)
+    if exported.refusals:
         raise typer.Exit(_EXIT_NOT_ALL_EXPORTED)

@@ -44,7 +44,8 @@ def test_a_kernel_episode_is_logged_turn_by_turn_and_its_best_kernel_exported(
     assert (summary["correct_pct"], summary["correct_turn1_pct"], summary["median_speedup"]) == (100, 0, 2.0)
 
     cli("report", out, "--export", out / "kernels")
-    assert (out / "kernels" / "kernel_starter_relu.py").read_text().strip() == RELU + "# fast"
+    assert (out / "kernels" / "kernel_starter_relu" / "kernel.py").read_text().strip() == RELU + "# fast"
+    assert (out / "kernels" / "kernel_starter_relu" / "original.py").read_text() == episode["task_source"]
     assert "mock evaluator" in (out / "report.html").read_text()
 
 

@@ -58,3 +58,12 @@ def test_its_export_has_no_digests_so_a_file_that_differs_is_left_alone(earlier,
     assert (earlier / "export" / "kernel_starter_relu.py").read_text() == "edited"
     index = json.loads((earlier / "export" / "index.json").read_text())["kernels"]
     assert [entry.get("episode_has_error") for entry in index] == [True, None]
+
+
+def test_its_bare_kernels_give_way_to_packages_with_the_task_from_the_prompt(earlier, cli):
+    cli("report", earlier / "kernel", "--export", earlier / "export")
+    assert not list((earlier / "export").glob("*.py"))
+    task = (earlier / "export" / "kernel_starter_relu" / "original.py").read_text()
+    assert task.startswith("import torch") and task.endswith("def get_init_inputs():\n    return []\n")
+    index = json.loads((earlier / "export" / "index.json").read_text())["kernels"]
+    assert [entry["file"] for entry in index] == [f"kernel_starter_{n}/kernel.py" for n in ("gelu", "relu")]

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -6,6 +7,8 @@ from hypothesis import strategies as st
 from trainer.episode_log import EpisodeWriter
 from trainer.report.kernels import file_names
 from trainer.run.episodes import Episode, LoggedTurn
+
+Solved = partial(Episode, task_source="class Model: ...")
 
 
 def kernel(code, speedup, **fields):
@@ -16,14 +19,14 @@ def test_the_fastest_really_correct_kernel_of_each_task_is_exported_as_it_was_ju
     wrong = kernel("wrong", 9.0, correct=False, stage="correctness")
     with EpisodeWriter(out / "episodes.jsonl") as log:
         log.write(
-            Episode("a", task_id="level1/x", turns=(kernel("slow", 1.0), kernel("é = 1\r\n", 2.0), wrong))
+            Solved("a", task_id="level1/x", turns=(kernel("slow", 1.0), kernel("é = 1\r\n", 2.0), wrong))
         )
-        log.write(Episode("b", task_id="level1/x", turns=(kernel("made up", 5.0, gpu_id="mock"),)))
-        log.write(Episode("c", task_id="../../up", turns=(kernel("untimed", None, stage="checked"),)))
-        log.write(Episode("d", task_id="unsolved", turns=(wrong,)))
+        log.write(Solved("b", task_id="level1/x", turns=(kernel("made up", 5.0, gpu_id="mock"),)))
+        log.write(Solved("c", task_id="../../up", turns=(kernel("untimed", None, stage="checked"),)))
+        log.write(Solved("d", task_id="unsolved", turns=(wrong,)))
     cli("report", out, "--export", out / "best")
-    files = {path.name: path.read_bytes() for path in out.rglob("*.py")}
-    assert files == {"kernel_level1_x.py": "é = 1\r\n".encode(), "kernel__up.py": b"untimed"}
+    files = {path.parent.name: path.read_bytes() for path in out.rglob("kernel.py")}
+    assert files == {"kernel_level1_x": "é = 1\r\n".encode(), "kernel__up": b"untimed"}
     index = json.loads((out / "best" / "index.json").read_text())["kernels"]
     assert [(entry["task_id"], entry["episode_id"], entry["turn_number"]) for entry in index] == [
         ("../../up", "c", 1),
@@ -33,7 +36,7 @@ def test_the_fastest_really_correct_kernel_of_each_task_is_exported_as_it_was_ju
 
 def test_an_export_does_not_overwrite_a_users_own_index(cli, out):
     with EpisodeWriter(out / "episodes.jsonl") as log:
-        log.write(Episode("a", task_id="x", turns=(kernel("code", 1.0),)))
+        log.write(Solved("a", task_id="x", turns=(kernel("code", 1.0),)))
     (out / "index.json").write_text("[1]")
     assert "index.json was not written by kernel-env" in cli("report", out, "--export", out, status=2)
     assert (out / "index.json").read_text() == "[1]"
@@ -43,23 +46,32 @@ def test_an_export_replaces_its_own_files_but_none_that_was_edited(cli, out, tmp
     def export(speedup, status=0):
         with EpisodeWriter(out / "episodes.jsonl") as log:
             for task in "abcd":
-                log.write(Episode(task, task_id=task, turns=(kernel(f"at {speedup}", speedup),)))
+                log.write(Solved(task, task_id=task, turns=(kernel(f"at {speedup}", speedup),)))
         return cli("report", out, "--export", best, status=status)
 
     best = tmp_path / "best"
     export(1)
-    (best / "kernel_a.py").write_text("edited")
-    (best / "kernel_b.py").rename(best / "mine.py")
-    (best / "kernel_b.py").symlink_to("mine.py")
+    (best / "kernel_a" / "guard.py").write_text("edited")
+    (best / "kernel_b").rename(best / "mine")
+    (best / "kernel_b").symlink_to("mine")
     index = json.loads((best / "index.json").read_text())
     index["kernels"][2]["note"] = index["note"] = "mine"
     (best / "index.json").write_text(json.dumps(index))
     for speedup in (2, 3):
-        assert "kernel_a.py alone" in export(speedup, status=1)
-    assert [(best / f"kernel_{task}.py").read_text() for task in "abcd"] == ["edited", "at 1", "at 3", "at 3"]
+        assert "kernel_a/guard.py alone" in export(speedup, status=1)
+    kernels = [(best / f"kernel_{task}" / "kernel.py").read_text() for task in "abcd"]
+    assert kernels == ["at 1", "at 1", "at 3", "at 3"]
+    assert (best / "kernel_a" / "guard.py").read_text() == "edited"
     index = json.loads((best / "index.json").read_text())
     assert [entry["speedup"] for entry in index["kernels"]] == [1, 1, 3, 3]
     assert index["kernels"][2]["note"] == index["note"] == "mine"
+
+
+def test_a_kernel_whose_task_is_not_in_the_log_is_not_exported_bare(cli, out):
+    with EpisodeWriter(out / "episodes.jsonl") as log:
+        log.write(Episode("a", task_id="x", prompt="Make it fast.", turns=(kernel("code", 1.0),)))
+    assert "does not hold the task's source" in cli("report", out, "--export", out / "best", status=1)
+    assert not list(out.rglob("*.py"))
 
 
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)

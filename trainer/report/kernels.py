@@ -7,10 +7,15 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from kernel_env.service_options import MOCK
-from trainer.run.episodes import Episode
+from kernel_env.service_options import INTERPRETER, MOCK
+from trainer.run.episodes import Episode, LoggedTurn
+from trainer.run.judge import GPU, backend_of
 
 _MAX_STEM_CHARS = 100
+# What the judge allows a task with a matmul at least. It stands in where a log has no trials.
+_USUAL_TOLERANCE = 2e-3
+# Earlier releases logged a task's source only as a part of the prompt.
+_SOURCE_IN_PROMPT = re.compile(r"Rewrite this PyTorch module .*\n\n(`{3,})python\n((?s:.*?)\n)\1\n")
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,12 @@ class BestKernel:
     suspicious: bool
     # A later turn of its episode ended in a fault, so no figure counts this kernel.
     episode_has_error: bool
+    # "gpu", "interpreter" or "mock".
+    backend: str
+    # The relative error that the judge allowed it.
+    tolerance: float
+    # Empty if the log does not hold it.
+    task_source: str
 
     @classmethod
     def candidates(cls, run: str, position: int, episode: Episode) -> Iterator[Self]:
@@ -46,6 +57,9 @@ class BestKernel:
                     gpu_id=turn.gpu_id,
                     suspicious=turn.suspicious,
                     episode_has_error=episode.error is not None,
+                    backend=backend_of(turn.gpu_id) or (GPU if turn.speedup else INTERPRETER),
+                    tolerance=_tolerance(turn),
+                    task_source=_task_source(episode),
                 )
 
     @property
@@ -70,6 +84,15 @@ def file_names(task_ids: Collection[str]) -> dict[str, str]:
         task: f"{stem}.py" if uses[stem.lower()] == 1 else f"{stem}__{_digest(task)}.py"
         for task, stem in stems.items()
     }
+
+
+def _tolerance(turn: LoggedTurn) -> float:
+    trials = turn.detail.get("verdict", {}).get("trials", ())
+    return max((float(trial.get("tolerance", 0)) for trial in trials), default=0) or _USUAL_TOLERANCE
+
+
+def _task_source(episode: Episode) -> str:
+    return episode.task_source or (found[2] if (found := _SOURCE_IN_PROMPT.match(episode.prompt)) else "")
 
 
 def _digest(task_id: str) -> str:

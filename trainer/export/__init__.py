@@ -1,0 +1,1 @@
+"""Writes a judged kernel as a package that is safe to ship."""

@@ -1,0 +1,175 @@
+"""Builds the kernel for a module's present weights, and checks it against the original."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from .compare import copied, difference, tensors_in
+from .judgement import PLAIN_VALUES, Judgement
+from .state import other_setting
+from .weights import named_tensors, watched, with_weights
+
+# Triton and the kernel's author may both count on the alignment that torch gives a new tensor.
+ALIGNMENT_BYTES = 16
+
+
+class NotJudged(Exception):
+    """The module is in a state that the kernel was never judged in."""
+
+
+class Mismatch(Exception):
+    """The kernel does not give the original's results."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """The check of one module, at one call. Run it under `judged_conditions`."""
+
+    judgement: Judgement
+    module: torch.nn.Module
+    init_arguments: Sequence[Any]
+    inputs: Sequence[Any]
+    device: torch.device
+
+    def passed_kernel(self) -> Callable[..., Any]:
+        """What to call in place of the original. The module and the inputs are left as they were."""
+        judged, sources = watched(lambda: self._build(self.judgement.task.Model))
+        if found := other_setting(self.module, judged):
+            raise NotJudged(found)
+        written = self._written_tensors(judged)
+        del judged
+        with torch.device(self.device):
+            kind = self.judgement.kernel_class()
+        weights, failures = named_tensors(self.module), []
+        for kernel, names in with_weights(lambda: self._build(kind), sources, weights):
+            own = named_tensors(kernel)
+            pairs = [(own[name], weights[source], source in written) for name, source in names.items()]
+            # The kernel has to update the module's own statistics and caches, so those are shared at once.
+            for target, source, is_written in pairs:
+                if is_written:
+                    _share(target, source)
+            try:
+                with _restoring([weights[name] for name in written]):
+                    copies_outputs = self._compare(kernel, written)
+            except Mismatch as failure:
+                failures.append(str(failure))
+                continue
+            # The others are shared only now that the kernel is known to leave them alone.
+            for target, source, is_written in pairs:
+                if not is_written:
+                    _share(target, source)
+            return _with_own_outputs(kernel) if copies_outputs else kernel
+        raise Mismatch(failures[0])
+
+    def _build(self, kind: type[torch.nn.Module]) -> torch.nn.Module:
+        arguments = tree_map_only(torch.Tensor, lambda t: t.to(self.device, copy=True), self.init_arguments)
+        with torch.device(self.device):
+            return kind(*arguments).to(self.device)
+
+    def _original(self, twin: torch.nn.Module, inputs: Sequence[Any]) -> Any:
+        return self.judgement.task.Model.forward(twin, *inputs)
+
+    def _written_tensors(self, judged: torch.nn.Module) -> set[str]:
+        """The names of the module's tensors that `forward` changes. Refuses a mode that was not judged."""
+        twin, inputs = copy.deepcopy(self.module), self.judgement.draw_inputs(self.device)
+        before = named_tensors(self.module)
+        versions = {name: tensor._version for name, tensor in named_tensors(twin).items()}
+        with _Operators() as as_it_is:
+            self._original(twin, inputs)
+        if found := other_setting(twin, judged):
+            raise NotJudged(f"forward changes the module in a way that the kernel can't: {found}")
+        written = {
+            name
+            for name, tensor in named_tensors(twin).items()
+            if tensor._version != versions[name] or difference(tensor, before[name], tolerance=0)
+        }
+        modes = {name: layer.training for name, layer in judged.named_modules()}
+        if any(layer.training != modes[name] for name, layer in twin.named_modules()):
+            # Equal results would prove too little: a batch can happen to have the running statistics.
+            for name, layer in twin.named_modules():
+                layer.training = modes[name]
+            with _Operators() as as_judged:
+                self._original(twin, inputs)
+            if as_it_is.calls != as_judged.calls:
+                raise NotJudged(
+                    "it was judged in training mode, and the original does other work in this one"
+                )
+        return written
+
+    def _compare(self, kernel: torch.nn.Module, written: set[str]) -> bool:
+        """Raises `Mismatch`, or says whether the kernel's outputs must be copied for the caller."""
+        twin, copies_outputs = copy.deepcopy(self.module), False
+        # Random inputs first, since a caller's first may be zeros. The second call also meets any cache.
+        for draw in (lambda: self.judgement.draw_inputs(self.device), lambda: copied(list(self.inputs))):
+            ours = draw()
+            theirs = copied(ours)
+            expected, actual = self._original(twin, theirs), kernel(*ours)
+            for what, one, other in (
+                ("outputs", actual, expected),
+                ("inputs after the call", ours, theirs),
+                ("buffers after the call", _picked(self.module, written), _picked(twin, written)),
+            ):
+                if found := difference(one, other, self.judgement.tolerance):
+                    raise Mismatch(f"the {what} are not the original's: {found}")
+            layouts = zip(tensors_in(actual), tensors_in(expected), strict=True)
+            copies_outputs |= any(b.is_contiguous() and not a.is_contiguous() for a, b in layouts)
+            # Memory that outlives these names is kept by the kernel, and a later call would overwrite it.
+            outputs = [StorageWeakRef(tensor.untyped_storage()) for tensor in tensors_in(actual)]
+            del actual, ours, layouts
+            copies_outputs |= not all(output.expired() for output in outputs)
+        return copies_outputs
+
+
+class _Operators(TorchDispatchMode):
+    """Lists the operators that run, with their arguments other than tensors."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[object] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.calls.append(
+            (func, [leaf for leaf in tree_leaves((args, kwargs)) if type(leaf) in PLAIN_VALUES])
+        )
+        return func(*args, **(kwargs or {}))
+
+
+def _picked(module: torch.nn.Module, names: set[str]) -> Mapping[str, torch.Tensor]:
+    tensors = named_tensors(module)
+    return {name: tensors[name] for name in sorted(names)}
+
+
+def _point_at(target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    """Gives `target` the memory of `source`. Writes through it do not count as changes to `source`."""
+    return target.set_(source.untyped_storage(), source.storage_offset(), source.shape, source.stride())
+
+
+def _share(target: torch.Tensor, source: torch.Tensor) -> None:
+    """Lets the kernel use the module's own tensor in place of its copy, if the two are alike in every way."""
+    ours, theirs = ((each.dtype, each.device, each.shape, each.stride()) for each in (target, source))
+    if ours == theirs and source.data_ptr() % ALIGNMENT_BYTES == 0 and torch.equal(target, source):
+        _point_at(target, source)
+
+
+@contextmanager
+def _restoring(tensors: Sequence[torch.Tensor]) -> Iterator[None]:
+    saved = [tensor.clone() for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, value in zip(tensors, saved, strict=True):
+            _point_at(value.new_empty(0), tensor).copy_(value)
+
+
+def _with_own_outputs(kernel: torch.nn.Module) -> Callable[..., Any]:
+    def copy_of(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.clone(memory_format=torch.contiguous_format)
+
+    return lambda *inputs: tree_map_only(torch.Tensor, copy_of, kernel(*inputs))
