@@ -51,6 +51,12 @@ def plain_lines(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
+def fenced(code: str) -> str:
+    """Python as a Markdown block, whose fence is longer than any run of backticks in it."""
+    fence = "`" * (max(map(len, re.findall("```+", code)), default=2) + 1)
+    return f"{fence}python\n{code.strip()}\n{fence}"
+
+
 def strip_thinking(text: str) -> str:
     """What follows the last thinking, up to the end of the turn. Thinking that never ends leaves nothing.
 

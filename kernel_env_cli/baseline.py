@@ -1,7 +1,5 @@
 """`kernel-env baseline`."""
 
-import json
-import os
 import shlex
 import sys
 from contextlib import ExitStack
@@ -13,6 +11,7 @@ import typer
 from typer import Option
 
 from kernel_env.service_options import ENV_FLAGS, ServiceOptions
+from kernel_env_cli import endpoint_flags as endpoint
 from kernel_env_cli.failures import EXIT_ERROR, EXIT_INTERRUPTED
 from kernel_env_cli.services import EnvAddress, with_service_flags
 from kernel_env_cli.task_flags import DifficultyNames, Levels, Match, SplitName, TaskIds, chosen_difficulty
@@ -38,9 +37,7 @@ def baseline(
         Option(metavar="DIR", file_okay=False, help="The run's folder. An earlier run in it is resumed."),
     ],
     environment: Annotated[str, Option(metavar="kernel|sql|countdown", help="Or module:Class.")] = "kernel",
-    base_url: Annotated[
-        str | None, Option(metavar="URL", help="An OpenAI-compatible API, such as http://127.0.0.1:8000/v1.")
-    ] = None,
+    base_url: Annotated[str | None, endpoint.BASE_URL] = None,
     episodes: Annotated[
         int | None, Option(min=1, metavar="N", help="Episodes in all. [default: --samples of each task]")
     ] = None,
@@ -52,34 +49,18 @@ def baseline(
     split: SplitName = "",
     match: Match = "",
     seed: Annotated[int, Option(metavar="N", help="Decides the order of the tasks.")] = 0,
-    temperature: Annotated[float | None, Option(min=0, metavar="T", help="[default: the endpoint's]")] = None,
-    max_tokens: Annotated[
-        int | None, Option(min=1, metavar="N", help="In one reply. [default: the endpoint's]")
-    ] = None,
-    extra_body: Annotated[str | None, Option(metavar="JSON", help="More fields for each request.")] = None,
+    temperature: endpoint.Temperature = None,
+    max_tokens: endpoint.MaxTokens = None,
+    extra_body: endpoint.ExtraBody = None,
     concurrency: Annotated[
         int | None,
         Option(min=1, max=4096, metavar="N", help="Episodes at once. [default: 32; 8 for a local model]"),
     ] = None,
-    requests_per_minute: Annotated[
-        float | None, Option(min=0.01, metavar="N", help="Space out the requests to the endpoint.")
-    ] = None,
-    retries: Annotated[int, Option(min=0, metavar="N", help="Of a request that failed.")] = 6,
-    timeout: Annotated[float, Option(min=0.01, metavar="SECONDS", help="For one reply.")] = 1800,
-    api_key_env: Annotated[
-        str | None,
-        Option(
-            metavar="VARIABLE",
-            help="The environment variable that holds the API key. "
-            "[default: OPENAI_API_KEY, over HTTPS or to this machine only]",
-        ),
-    ] = None,
-    normal_finish: Annotated[
-        list[str] | None,
-        Option(
-            metavar="REASON|none", help="One more finish_reason that ends a whole reply. May be repeated."
-        ),
-    ] = None,
+    requests_per_minute: endpoint.RequestsPerMinute = None,
+    retries: endpoint.Retries = endpoint.RETRIES,
+    timeout: endpoint.Timeout = endpoint.TIMEOUT_S,
+    api_key_env: endpoint.ApiKeyEnv = None,
+    normal_finish: endpoint.NormalFinish = None,
     env: EnvAddress = None,
 ) -> None:
     """Play episodes with a model, and write them to DIR/episodes.jsonl.
@@ -113,8 +94,8 @@ def baseline(
         max_turns=max_turns,
         temperature=temperature,
         max_tokens=max_tokens,
-        extra_body=_json_object(extra_body),
-        normal_finish=tuple(sorted({reason.lower() for reason in normal_finish or ()})) or None,
+        extra_body=endpoint.json_object(extra_body),
+        normal_finish=endpoint.finish_reasons(normal_finish),
     )
     player: Model
     if base_url is None:
@@ -125,7 +106,7 @@ def baseline(
         from trainer.scoring.connection import Connection
         from trainer.scoring.endpoint import EndpointModel
 
-        key = _api_key(base_url, api_key_env)
+        key = endpoint.api_key(base_url, api_key_env)
         player = EndpointModel(Connection(base_url, key, retries, timeout, requests_per_minute), settings)
         workers = concurrency or _ENDPOINT_CONCURRENCY
 
@@ -152,19 +133,6 @@ def baseline(
         raise typer.Exit(_EXIT_INCOMPLETE)
 
 
-def _api_key(base_url: str, variable: str | None) -> str:
-    from trainer.scoring.connection import KEY_VARIABLE, api_key_for
-
-    key = api_key_for(base_url, variable)
-    if not key and os.environ.get(KEY_VARIABLE, "").strip():
-        print(
-            f"{KEY_VARIABLE} is not sent, since it would cross the network as plain HTTP. "
-            f"To send it anyway, give --api-key-env {KEY_VARIABLE}.",
-            file=sys.stderr,
-        )
-    return key
-
-
 def _play(run: "ScoringRun", model: "Model", concurrency: int) -> "Summary | None":
     from kernel_env_cli.lifetime import run_until_stopped
     from kernel_env_cli.summary_output import watch_episodes
@@ -174,13 +142,3 @@ def _play(run: "ScoringRun", model: "Model", concurrency: int) -> "Summary | Non
     model.load()
     with watch_episodes(run.remaining) as tell:
         return run_until_stopped(run.play(model, concurrency, tell))
-
-
-def _json_object(text: str | None) -> dict[str, object]:
-    try:
-        value = json.loads(text or "{}")
-    except ValueError as error:
-        raise typer.BadParameter(f"not JSON: {error}", param_hint="--extra-body") from None
-    if not isinstance(value, dict):
-        raise typer.BadParameter('give an object, such as {"top_p": 0.9}', param_hint="--extra-body")
-    return value

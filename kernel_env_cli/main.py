@@ -11,6 +11,7 @@ from kernel_env_cli.evaluate.command import evaluate
 from kernel_env_cli.failures import OneLineErrors
 from kernel_env_cli.kernelgym.command import kernelgym
 from kernel_env_cli.openenv.command import openenv
+from kernel_env_cli.optimize.command import optimize
 from kernel_env_cli.report import report
 from kernel_env_cli.serve.command import serve
 from kernel_env_cli.tasks.command import app as tasks
@@ -49,6 +50,7 @@ def main(
 app.command()(serve)
 app.command()(demo)
 app.command()(evaluate)
+app.command()(optimize)
 app.command()(baseline)
 app.command()(report)
 app.command()(train)

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -60,25 +60,20 @@ class ScoringRun:
         """Plays the remaining episodes. Each is in the log before `on_episode` gets it."""
 
         def finish(episode: Episode) -> None:
-            log.write(episode)
             self.played.append(episode.without_text())
             on_episode(episode)
 
-        with EpisodeWriter(self.out / SCORING_LOG) as log:
-            async with model, AsyncEnvClient(self.address) as env, env.session() as session:
-                playing = asyncio.create_task(
-                    play_episodes(
-                        session, model, self.settings, self._planned(), concurrency, finish, self._label
-                    )
-                )
-                try:
-                    # The clients would retry for minutes, but nobody restarts the run's own services.
-                    while (await asyncio.wait([playing], timeout=_WATCH_S))[1]:
-                        _check_running(self.process)
-                finally:
-                    playing.cancel()
-                    await asyncio.wait([playing])
-                playing.result()
+        await play_into_log(
+            self.address,
+            self.process,
+            model,
+            self.settings,
+            planned=self._planned(),
+            concurrency=concurrency,
+            log_path=self.out / SCORING_LOG,
+            on_episode=finish,
+            label=self._label,
+        )
         return self.summary()
 
     def _label(self, episode: Episode) -> Episode:
@@ -118,6 +113,39 @@ def open_run(
             yield run
         finally:
             write_summary(out, run.summary())
+
+
+async def play_into_log(
+    address: str,
+    process: Popen[bytes] | None,
+    model: Model,
+    settings: Settings,
+    *,
+    planned: Iterable[tuple[int, str]],
+    concurrency: int,
+    log_path: Path,
+    on_episode: Callable[[Episode], None],
+    label: Callable[[Episode], Episode],
+) -> None:
+    """Runs `play_episodes`, and logs each episode before `on_episode` gets it. Stops if `process` ends."""
+
+    def finish(episode: Episode) -> None:
+        log.write(episode)
+        on_episode(episode)
+
+    with EpisodeWriter(log_path) as log:
+        async with model, AsyncEnvClient(address) as env, env.session() as session:
+            playing = asyncio.create_task(
+                play_episodes(session, model, settings, planned, concurrency, finish, label)
+            )
+            try:
+                # The clients would retry for minutes, but nobody restarts the run's own services.
+                while (await asyncio.wait([playing], timeout=_WATCH_S))[1]:
+                    _check_running(process)
+            finally:
+                playing.cancel()
+                await asyncio.wait([playing])
+            playing.result()
 
 
 def _check_running(process: Popen[bytes] | None) -> None:

@@ -1,0 +1,1 @@
+from tests.report.conftest import cli, endpoint, out  # noqa: F401
