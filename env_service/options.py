@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_env.errors import SetupError
-from kernel_env.v1.verdict_pb2 import BASELINE_EAGER, POLICY_STRICT, Baseline, Policy
+from kernel_env.v1.verdict_pb2 import BASELINE_EAGER, Baseline, Policy
+from kernel_env.verdicts import DEFAULT_POLICY
 
 MAX_TURNS = 256
 
@@ -27,7 +28,7 @@ class EnvOptions:
     rubric: str | None = None
     max_turns: int | None = None
     partial_credit: bool = False
-    policy: Policy.ValueType = POLICY_STRICT
+    policy: Policy.ValueType = DEFAULT_POLICY
     baseline: Baseline.ValueType = BASELINE_EAGER
     # The SQLite file. With None, episodes last as long as the service does.
     store: Path | None = None

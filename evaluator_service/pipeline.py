@@ -1,194 +1,184 @@
-"""The real evaluator: record, rule, compile, replay. This process imports no torch."""
+"""A verdict's way: precheck, record, rule, compile, judge, score. This process imports no torch.
+
+Each step returns what the next one needs. A candidate's failure leaves by `Rejected`, and becomes a verdict.
+The evaluator's own failure leaves by `InfrastructureFault`, and never does.
+"""
 
 import asyncio
-import contextlib
 import secrets
-import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
 
 import structlog
 from grpc import StatusCode
 
-from evaluator_service.cache import DiskCache
-from evaluator_service.options import EvaluatorOptions
-from evaluator_service.plan import outputs, policy, weights
+from evaluator_service.plan.effects import effects_of
 from evaluator_service.rejection import InfrastructureFault, Rejected
-from evaluator_service.sandbox.confinement import Confinement, SandboxUnavailable, layers_in_force
-from evaluator_service.sandbox.fork_server import ForkServer, SandboxFault
-from evaluator_service.verdict import feedback
+from evaluator_service.sandbox.fork_server import SandboxFault
+from evaluator_service.verdict import scoring
+from evaluator_service.verdict.audits import Audits
+from evaluator_service.verdict.backends import Backend
 from evaluator_service.verdict.baselines import Baselines
-from evaluator_service.verdict.blame import Entry, Judging
+from evaluator_service.verdict.entry import Entry, Reading, Submission, admit, readings_of, reordered_kernels
+from evaluator_service.verdict.hearing import Hearing
 from evaluator_service.workers.compilers import Compilers
-from evaluator_service.workers.native_timer import NativeTimer
 from evaluator_service.workers.recorders import RecordedTask, Recorders, as_python_reads_it
 from evaluator_service.workers.runner_pool import RunnerPool
-from kernel_env.errors import SetupError, StatusError
+from evaluator_service.workers.runner_process import Runner
+from kernel_env.errors import StatusError
 from kernel_env.precheck.pool import SharedPrecheck
 from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest, EvaluateRequest, GetCapabilitiesResponse
 from kernel_env.v1.plan_pb2 import View
 from kernel_env.v1.task_pb2 import TaskDescription, TensorSpec
-from kernel_env.verdicts import make_verdict
+from kernel_env.v1.workers_pb2 import Answers, Judgement
+from kernel_env.verdicts import DEFAULT_POLICY
 
-WORKER_MEMORY_BYTES = 4 << 30
-# What a task, and then a candidate, may hold at once without a GPU.
-INTERPRETER_TASK_BYTES = 32 << 20
-INTERPRETER_CANDIDATE_BYTES = 1 << 30
 ATTEMPTS = 2
-THREAD_TURN_S = 5e-4
+# Each answer to a question about a compiled kernel can lead to a new question.
+MAX_RECORDINGS = 5
+_ENDLESS_QUESTIONS = (
+    f"After {MAX_RECORDINGS} rounds of answers it still reads the n_regs, metadata or best_config of a new "
+    "kernel. Let triton.autotune choose among them."
+)
 
 log = structlog.get_logger()
 
 
-@contextlib.asynccontextmanager
-async def open_evaluator(options: EvaluatorOptions) -> AsyncIterator["Pipeline"]:
-    # While a thread checks a plan, the event loop waits this long at each wake, and so does the GPU.
-    sys.setswitchinterval(THREAD_TURN_S)
-    weak, spares = options.allow_weak_sandbox, min(options.workers, 4)
-    recorder = ForkServer(
-        "evaluator_service.untrusted.recorder.main",
-        Confinement(WORKER_MEMORY_BYTES, allow_weak=weak),
-        spares=spares,
-    )
-    compiler = ForkServer(
-        "evaluator_service.untrusted.compiler.main",
-        Confinement(2 * WORKER_MEMORY_BYTES, may_execute=True, allow_weak=weak),
-        env={"TRITON_DISABLE_LINE_INFO": "1"},
-        spares=spares,
-    )
-    runner = ForkServer(
-        "evaluator_service.runner.main",
-        None,
-        env={"KERNEL_ENV_RUNNER_CACHE": str(options.cache_dir / "runner")},
-    )
-    async with contextlib.AsyncExitStack() as stack:
-
-        async def open_pool() -> RunnerPool:
-            await stack.enter_async_context(runner)
-            return await stack.enter_async_context(RunnerPool.open(runner, options.gpus, options.workers))
-
-        try:
-            layers = layers_in_force(weak)
-            async with asyncio.TaskGroup() as starting:
-                pool = starting.create_task(open_pool())
-                starting.create_task(stack.enter_async_context(recorder))
-                starting.create_task(stack.enter_async_context(compiler))
-        except* (SandboxUnavailable, SandboxFault, SetupError) as errors:
-            raise SetupError(str(errors.exceptions[0])) from None
-        cache = stack.enter_context(contextlib.closing(DiskCache(options.cache_dir)))
-        native = await stack.enter_async_context(contextlib.aclosing(NativeTimer(weak)))
-        stack.push_async_callback((precheck := SharedPrecheck()).close)
-        gpu, interpreting = pool.result().runners[0].gpu, not pool.result().on_gpu
-        yield Pipeline(
-            precheck,
-            Recorders(recorder, options.workers, options.python_limit_s, gpu, interpreting, cache),
-            Compilers(compiler, options.workers, gpu, cache),
-            pool.result(),
-            Baselines(pool.result(), native, cache, options.is_operators_task),
-            # Enough to keep every core compiling while others wait for a GPU.
-            GetCapabilitiesResponse(sandbox_layers=layers, concurrency=4 * options.workers),
-        )
-
-
+@dataclass(frozen=True)
 class Pipeline:
-    def __init__(
-        self,
-        precheck: SharedPrecheck,
-        recorders: Recorders,
-        compilers: Compilers,
-        pool: RunnerPool,
-        baselines: Baselines,
-        settings: GetCapabilitiesResponse,
-    ) -> None:
-        self._precheck = precheck
-        self._recorders = recorders
-        self._compilers = compilers
-        self._pool = pool
-        self._baselines = baselines
-        self._settings = settings
-        gpu_bytes = pool.runners[0].gpu.memory_bytes
-        self._task_bytes = gpu_bytes if pool.on_gpu else INTERPRETER_TASK_BYTES
-        self._candidate_bytes = gpu_bytes if pool.on_gpu else INTERPRETER_CANDIDATE_BYTES
+    """The real evaluator. `startup.open_evaluator` makes one."""
+
+    precheck: SharedPrecheck
+    recorders: Recorders
+    compilers: Compilers
+    backend: Backend
+    pool: RunnerPool
+    baselines: Baselines
+    audits: Audits
+    # The capabilities that never change.
+    settings: GetCapabilitiesResponse
 
     async def capabilities(self) -> GetCapabilitiesResponse:
-        capabilities = self._pool.capabilities()
-        capabilities.MergeFrom(self._settings)
+        capabilities = self.backend.capabilities()
+        capabilities.MergeFrom(self.settings)
         return capabilities
 
     async def describe_task(self, request: DescribeTaskRequest) -> TaskDescription:
-        task = await _retrying(lambda: self._recorders.task(request.task))
+        task = await _retrying(lambda: self.recorders.task(request.task))
         plan, reason = task.plan, self._why_not_runnable(task)
+        written = [effect.name for effect in effects_of(plan, with_statistics=False)]
         description = TaskDescription(
             runnable=not reason,
             reason=reason,
             inputs=_specs((f"input {index}", view) for index, view in enumerate(plan.steady.inputs)),
             weights=_specs((weight.name, weight.view) for weight in plan.weights if weight.name),
             outputs=_specs((f"output {index}", view) for index, view in enumerate(plan.steady.outputs)),
+            effects=written,
+            statistics=[e.name for e in effects_of(plan, with_statistics=True) if e.name not in written],
         )
         if description.runnable and not request.skip_audit:
-            audit = await _retrying(lambda: self._baselines.audit(task, request.skip_native_timing))
-            description.audit.CopyFrom(audit)
+            natively = self.backend.runs_natively(task.task) and not request.skip_native_timing
+            description.audit.CopyFrom(await _retrying(lambda: self.audits.audit(task, natively)))
         return description
 
     async def evaluate(self, request: EvaluateRequest) -> pb.Verdict:
         return await _retrying(lambda: self._evaluate(request))
 
     async def _evaluate(self, request: EvaluateRequest) -> pb.Verdict:
-        started = time.monotonic()
-        task = await self._recorders.task(request.task)
-        if not request.compile_only and (reason := self._why_not_runnable(task)):
-            raise StatusError(StatusCode.FAILED_PRECONDITION, f"the task {request.task.id[:200]} {reason}")
-        if request.baseline == pb.BASELINE_COMPILE:
-            self._baselines.check_compilable(task)
-        # 53 bits survive a trip through JSON numbers.
-        verdict = pb.Verdict(seed=request.seed if request.HasField("seed") else secrets.randbits(53))
-        source = as_python_reads_it(request.code)
+        started, timings = time.monotonic(), pb.Timings()
+        submission = await self._accept(request)
         try:
-            outcome = await self._precheck.check(source) or await self._judge(source, task, request, verdict)
+            verdict = await self.precheck.check(submission.source) or await self._verdict(
+                submission, request, timings
+            )
         except Rejected as rejection:
-            outcome = make_verdict(rejection.stage, feedback.for_rejection(rejection, source))
-        verdict.MergeFrom(outcome)
-        verdict.timings.total_s = time.monotonic() - started
-        return verdict
+            verdict = scoring.rejected(rejection, submission.source)
+        timings.total_s = time.monotonic() - started
+        stamp = pb.Verdict(seed=submission.seed, timings=timings, triton_version=self.settings.triton_version)
+        stamp.MergeFrom(verdict)
+        return stamp
 
-    async def _judge(
-        self, source: str, task: RecordedTask, request: EvaluateRequest, verdict: pb.Verdict
+    async def _accept(self, request: EvaluateRequest) -> Submission:
+        """Raises a status for a task that this evaluator can't judge as asked."""
+        task, name = await self.recorders.task(request.task), request.task.id[:200]
+        if not request.compile_only and (reason := self._why_not_runnable(task)):
+            raise StatusError(StatusCode.FAILED_PRECONDITION, f"the task {name} {reason}")
+        if request.baseline == pb.BASELINE_COMPILE and not self.backend.can_use_compile_baseline(task.task):
+            raise StatusError(
+                StatusCode.FAILED_PRECONDITION,
+                "the torch.compile baseline runs the task's own Python on the GPU, so it is only for tasks "
+                f"that the evaluator loaded; start it with --tasks that has {name}",
+            )
+        # 53 bits survive a trip through JSON numbers.
+        seed = request.seed if request.HasField("seed") else secrets.randbits(53)
+        return Submission(as_python_reads_it(request.code), task, request.policy or DEFAULT_POLICY, seed)
+
+    async def _verdict(
+        self, submission: Submission, request: EvaluateRequest, timings: pb.Timings
     ) -> pb.Verdict:
-        timings = verdict.timings
-        plan = await self._recorders.candidate(source, task.plan, timings)
-        await asyncio.to_thread(policy.check_torch_work, plan, task.plan, request.policy, None)
-        compiling = time.monotonic()
-        try:
-            kernels = await self._compilers.compile(plan, timings)
-        finally:
-            timings.compile_s = time.monotonic() - compiling
-
-        def rule() -> list[weights.Binding]:
-            verdict.narrow_floats.extend(policy.check_kernels(plan, task.plan, request.policy, kernels))
-            if request.compile_only:
-                return []
-            outputs.check_memory(plan, self._candidate_bytes)
-            outputs.check_outputs(plan, task.plan)
-            return weights.bindings(task.plan, plan)
-
-        bindings = await asyncio.to_thread(rule)
+        entry = await self._enter(submission, request.compile_only, timings)
         if request.compile_only:
-            return make_verdict(pb.STAGE_COMPILED, "It compiles and keeps to the policy. It was not run.")
-        # The runner needs cubins only.
-        for kernel in plan.kernels:
-            kernel.ClearField("ir")
-        entry = Entry(source, task, plan, kernels, bindings, verdict.seed, request.baseline)
-        async with self._pool.turn(timings) as runner:
-            message = await Judging(entry, runner, self._baselines, self._recorders, verdict).run()
-        return make_verdict(verdict.stage, message)
+            return scoring.compiled(entry)
+        readings = await self._readings(entry)
+        reordered = (
+            await reordered_kernels(entry, self.compilers, timings) if self.backend.runs_cubins else None
+        )
+        async with self.pool.hold(timings) as runner:
+            judgement = await self._hearing(entry, runner).judge(readings, reordered)
+            baselines = await self._baseline_times(submission.task, runner, judgement, request.baseline)
+        return scoring.judged(entry, judgement, runner.gpu, baselines)
+
+    async def _enter(self, submission: Submission, compile_only: bool, timings: pb.Timings) -> Entry:
+        """Records once, unless the Python asks about a compiled kernel: it is answered, and runs again."""
+        answers = Answers()
+        for _ in range(MAX_RECORDINGS):
+            plan, questions = await self.recorders.candidate(
+                submission.source, submission.task.plan, answers, timings
+            )
+            if questions.kernels:
+                kernels = await asyncio.gather(
+                    *(self.compilers.compile_one(k, timings) for k in questions.kernels)
+                )
+                for source, kernel in zip(questions.kernels, kernels, strict=True):
+                    answers.kernels.add(source=source, compiled=kernel).compiled.ClearField("cubin")
+                continue
+            entry = await admit(submission, answers, plan, self.compilers, timings)
+            if not questions.groups or compile_only:
+                return entry
+            reading = (await self._readings(entry))[0]
+            async with self.pool.hold(timings) as runner:
+                tuned = await self._hearing(entry, runner).tune(reading)
+            if tuned.HasField("rejection"):
+                raise Rejected.from_proto(tuned.rejection)
+            answers.best_configs.update(
+                {group: tuned.best_configs.get(group, "") for group in questions.groups}
+            )
+        raise Rejected(pb.STAGE_FORMAT, _ENDLESS_QUESTIONS)
+
+    async def _readings(self, entry: Entry) -> list[Reading]:
+        return await asyncio.to_thread(readings_of, entry, self.backend.limits.candidate_bytes)
+
+    def _hearing(self, entry: Entry, runner: Runner) -> Hearing:
+        return Hearing(entry, runner, self.backend, self.recorders, self.baselines)
+
+    async def _baseline_times(
+        self, task: RecordedTask, runner: Runner, judgement: Judgement, asked: pb.Baseline.ValueType
+    ) -> scoring.BaselineTimes | None:
+        """None for a candidate that was not timed."""
+        if not judgement.HasField("measurement"):
+            return None
+        against_compile = asked == pb.BASELINE_COMPILE
+        eager_ms = await self.baselines.confirmed_ms(task, runner, judgement.measurement.reference_ms)
+        compiled_ms = await self.baselines.compiled_ms(task, runner, measure=against_compile)
+        return scoring.BaselineTimes(eager_ms, compiled_ms, against_compile)
 
     def _why_not_runnable(self, task: RecordedTask) -> str:
-        needed = task.plan.needed_bytes
-        if needed <= self._task_bytes:
+        needed, limits = task.plan.needed_bytes, self.backend.limits
+        if needed <= limits.task_bytes:
             return ""
-        where = "this GPU has" if self._pool.on_gpu else "without a GPU, the interpreter takes"
-        return f"needs {needed / 2**20:,.0f} MiB, and {where} {self._task_bytes / 2**20:,.0f} MiB"
+        return f"needs {needed / 2**20:,.0f} MiB, and {limits.holder} {limits.task_bytes / 2**20:,.0f} MiB"
 
 
 def _specs(named: Iterable[tuple[str, View]]) -> list[TensorSpec]:

@@ -10,4 +10,6 @@ DEFAULT_TARGET = Gpu(
     multiprocessors=132,
     shared_memory_bytes=232448,
     bandwidth_bytes_per_s=3.35e12,
+    l2_cache_bytes=50 << 20,
+    threads_per_multiprocessor=2048,
 )

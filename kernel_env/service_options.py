@@ -46,7 +46,7 @@ class ServiceOptions:
     mock_script: Annotated[
         Path | None, _EvaluatorFlag("JSON Lines of the mock evaluator's answers.", "FILE")
     ] = None
-    policy: Annotated[str | None, Flag("What torch may do. [default: strict]", "strict|library|any")] = None
+    policy: Annotated[str | None, Flag("What torch may do. [default: library]", "strict|library|any")] = None
     baseline: Annotated[str | None, Flag("What speedups are against. [default: eager]", "eager|compile")] = (
         None
     )

@@ -1,7 +1,8 @@
 """Limits and wording that every maker of verdicts shares."""
 
-from kernel_env.v1.verdict_pb2 import STAGE_CHECKED, STAGE_TIMED, Stage, Verdict
+from kernel_env.v1.verdict_pb2 import POLICY_LIBRARY, STAGE_CHECKED, STAGE_TIMED, Stage, Verdict
 
+DEFAULT_POLICY = POLICY_LIBRARY
 MAX_CODE_BYTES = 256 * 1024
 MAX_FEEDBACK_CHARS = 4000
 SUSPICIOUS_SPEEDUP = 10.0

@@ -13,7 +13,8 @@ from kernel_env.evaluator import Evaluator
 from kernel_env.flags import filled_from
 from kernel_env.service_options import INTERPRETER, MOCK, NO_EVALUATOR, ServiceOptions
 from kernel_env.v1.task_pb2 import KernelTask
-from kernel_env.v1.verdict_pb2 import BASELINE_EAGER, POLICY_STRICT, Baseline, Policy
+from kernel_env.v1.verdict_pb2 import BASELINE_EAGER, Baseline, Policy
+from kernel_env.verdicts import DEFAULT_POLICY
 from kernel_env.wire import MAX_QUEUE
 
 _EVALUATOR_MODULES = ("triton", "torch", "pyseccomp", "py_landlock")
@@ -30,7 +31,7 @@ async def open_evaluator(
 
 def policy_of(options: ServiceOptions) -> Policy.ValueType:
     """The policy that --policy names, or the default."""
-    return Policy.ValueType(_by_name(Policy.items(), "policy", options.policy) or POLICY_STRICT)
+    return Policy.ValueType(_by_name(Policy.items(), "policy", options.policy) or DEFAULT_POLICY)
 
 
 def baseline_of(options: ServiceOptions) -> Baseline.ValueType:
@@ -80,7 +81,7 @@ def _real(
             f"the evaluator needs {', '.join(missing)}: on Linux, pip install '.[evaluator]' in a checkout "
             "of kernel-env; or give --evaluator mock, or a running evaluator's address"
         )
-    return import_module("evaluator_service.pipeline").open_evaluator(
+    return import_module("evaluator_service.startup").open_evaluator(
         filled_from(
             EvaluatorOptions,
             options,

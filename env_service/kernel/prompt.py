@@ -1,6 +1,5 @@
 """Writes the first observation's text."""
 
-import itertools
 import re
 from collections.abc import Sequence
 from importlib.resources import files
@@ -10,7 +9,7 @@ from jinja2 import StrictUndefined, Template
 from kernel_env.v1.evaluator_pb2 import BACKEND_INTERPRETER, GetCapabilitiesResponse
 from kernel_env.v1.kernel_pb2 import KernelState
 from kernel_env.v1.task_pb2 import KernelTask, TaskDescription, TensorSpec
-from kernel_env.v1.verdict_pb2 import BASELINE_COMPILE, Policy
+from kernel_env.v1.verdict_pb2 import BASELINE_COMPILE, POLICY_ANY, Policy
 
 # A deep net has hundreds of weights, and its source says what they are.
 _MAX_TENSORS_SHOWN = 12
@@ -30,10 +29,14 @@ def write_prompt(
 ) -> str:
     longest_ticks = max(map(len, re.findall("```+", task.source)), default=2)
     tensors = {"Inputs": description.inputs, "Weights": description.weights, "Outputs": description.outputs}
+    effects = [*description.effects, *(description.statistics if state.policy != POLICY_ANY else ())]
     return _TEMPLATE.render(
         source=task.source.strip(),
         fence="`" * (longest_ticks + 1),
         tensors={kind: _shapes(specs) for kind, specs in tensors.items() if specs},
+        effects=_some(effects, ", "),
+        writes_inputs=any(name.startswith("input ") for name in effects),
+        triton_version=capabilities.triton_version,
         gpu=next(iter(capabilities.gpus), None),
         interpreted=capabilities.backend == BACKEND_INTERPRETER,
         policy=Policy.Name(state.policy).removeprefix("POLICY_").lower(),
@@ -43,9 +46,9 @@ def write_prompt(
 
 
 def _shapes(specs: Sequence[TensorSpec]) -> str:
-    shown = [
-        f"{spec.name}: {spec.dtype}{list(spec.shape)}" for spec in itertools.islice(specs, _MAX_TENSORS_SHOWN)
-    ]
-    if left_out := len(specs) - len(shown):
-        shown.append(f"and {left_out} more")
-    return "; ".join(shown)
+    return _some([f"{spec.name}: {spec.dtype}{list(spec.shape)}" for spec in specs], "; ")
+
+
+def _some(items: Sequence[str], separator: str) -> str:
+    left_out = len(items) - _MAX_TENSORS_SHOWN
+    return separator.join([*items[:_MAX_TENSORS_SHOWN], *[f"and {left_out} more"] * (left_out > 0)])

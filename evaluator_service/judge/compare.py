@@ -16,6 +16,8 @@ ELEMENT_FACTOR = 10.0
 
 @dataclass(frozen=True)
 class Difference:
+    """How far a result is from the expected one."""
+
     # Relative L2 error. For integers, the root of the share that differs.
     error: float
     # The largest error of one element beyond its slack, over the output's root mean square.
@@ -26,6 +28,8 @@ class Difference:
 
 @dataclass(frozen=True)
 class Tolerance:
+    """The most that each measure of a `Difference` may be."""
+
     error: float
     worst: float
 
@@ -39,7 +43,6 @@ class Tolerance:
 
     def covering(self, honest: torch.Tensor, want: torch.Tensor, factor: float) -> "Tolerance":
         """Widened to admit `factor` times the error of an honest result."""
-        honest = honest.to(want.dtype)
         wider = Tolerance.of(max(self.error, factor * difference(honest, want).error))
         worst = factor * difference(honest, want, min(wider.slack, 1.0)).worst
         return Tolerance(wider.error, max(self.worst, wider.worst, worst))
@@ -48,10 +51,17 @@ class Tolerance:
         return difference.error <= margin * self.error and difference.worst <= margin * self.worst
 
 
+def plain(tensor: torch.Tensor) -> torch.Tensor:
+    """The same values, in a type that torch can order."""
+    if tensor.dtype in (torch.bool, torch.uint16, torch.uint32, torch.uint64):
+        return tensor.long()
+    return tensor.half() if tensor.is_floating_point() and tensor.element_size() == 1 else tensor
+
+
 def _flat(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor)
-    flat = tensor.contiguous().view(-1)
+    flat = (plain(tensor) if tensor.is_floating_point() else tensor).contiguous().view(-1)
     if flat.dtype == torch.bool:
         return flat.view(torch.uint8)
     # The interpreter holds bfloat16 as integers.
@@ -60,6 +70,10 @@ def _flat(tensor: torch.Tensor) -> torch.Tensor:
 
 def is_inexact(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
+
+
+def is_finite(tensor: torch.Tensor) -> bool:
+    return difference(tensor, tensor).expected_is_finite
 
 
 def difference(got: torch.Tensor, want: torch.Tensor, slack: float = 0.0) -> Difference:
@@ -121,6 +135,13 @@ def _where(marks: torch.Tensor, wrong: int) -> str:
     if clusters:
         return ", " + " and ".join(clusters)
     return ", everywhere" if 2 * wrong > marks.numel() else ", scattered over the output"
+
+
+def warm_up(device: torch.device) -> None:
+    """Loads the kernels that most comparisons use."""
+    image = torch.empty(4, 16, 32, 32, device=device).normal_()
+    locate(image, image.exp(), Tolerance.of(0.0), 1.0)
+    difference(image, image)
 
 
 class Fingerprinter:

@@ -21,6 +21,19 @@ class Role(enum.Enum):
 
 _TABLE = tomllib.loads(resources.files(__package__).joinpath("operators.toml").read_text())
 ROLES = {name: Role(role) for role, names in _TABLE.items() for name in names.split()}
+# In training mode these write their running statistics, though their schemas don't say so.
+NORMS_WITH_STATISTICS = {
+    "batch_norm": "training",
+    "native_batch_norm": "training",
+    "instance_norm": "use_input_stats",
+}
+# Their results jump when an operand crosses a boundary, so rounding can rightly send one either way.
+ROUNDINGS = {"round", "floor", "ceil", "trunc"}
+COMPARISONS = {"gt", "ge", "lt", "le", "greater", "greater_equal", "less", "less_equal"}
+CASTS = {"to", "_to_copy", "type_as"}
+# Their last result is indices, and among equal values any is right.
+SORTS = {"sort", "argsort", "topk"}
+ORDERINGS = SORTS | {"argmax", "argmin", "max", "min", "kthvalue", "median"}
 
 
 def base_name(operator: Operator) -> str:

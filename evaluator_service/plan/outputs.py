@@ -1,25 +1,71 @@
 """What a plan alone shows to be wrong with a candidate."""
 
+import math
+from collections.abc import Sequence
+
+from evaluator_service.plan import steps as flow
 from evaluator_service.plan import traits
 from evaluator_service.rejection import Rejected
-from kernel_env.v1.plan_pb2 import Plan
+from kernel_env.v1.plan_pb2 import Operator, Plan, Value, View
 from kernel_env.v1.verdict_pb2 import STAGE_CORRECTNESS, STAGE_RUNTIME
 
 
 def check_outputs(plan: Plan, task: Plan) -> None:
+    """A caller must be able to use each output as it would the reference's."""
     got, want = plan.steady.outputs, task.steady.outputs
     if len(got) != len(want):
         raise Rejected(
             STAGE_CORRECTNESS, f"forward returns {len(got)} tensors, and the reference {len(want)}."
         )
+    made, made_by_task = (flow.created_by(each.steady.steps) for each in (plan, task))
     for index, (ours, theirs) in enumerate(zip(got, want, strict=True)):
         subject = f"Output {index}" if len(want) > 1 else "The output"
         if ours.shape != theirs.shape:
-            message = f"{subject} has the shape {list(ours.shape)}, and the reference's {list(theirs.shape)}."
-            raise Rejected(STAGE_CORRECTNESS, message)
-        if ours.dtype != theirs.dtype:
-            message = f"{subject} has the dtype {ours.dtype}, and the reference's {theirs.dtype}."
-            raise Rejected(STAGE_CORRECTNESS, message)
+            problem = f"has the shape {list(ours.shape)}, and the reference's {list(theirs.shape)}."
+        elif ours.dtype != theirs.dtype:
+            problem = f"has the dtype {ours.dtype}, and the reference's {theirs.dtype}."
+        elif theirs.buffer in made_by_task and ours.buffer not in made:
+            is_input = any(ours.buffer == view.buffer for view in plan.steady.inputs)
+            where = "is an input, or a view of one" if is_input else "is in memory that every call shares"
+            problem = f"{where}. Return a tensor that this call makes."
+        elif _is_repeated(got, index) and not _is_repeated(want, index):
+            problem = "is the same memory as another output. Give each its own."
+        elif flow.overlaps_itself(ours) and not flow.overlaps_itself(theirs):
+            problem = f"has the strides {list(ours.strides)}, so its elements share memory. Write each one."
+        else:
+            continue
+        raise Rejected(STAGE_CORRECTNESS, f"{subject} {problem}")
+
+
+def needing_copies(plan: Plan, task: Plan) -> list[int]:
+    """The outputs that are not contiguous, where the reference's are."""
+    pairs = enumerate(zip(plan.steady.outputs, task.steady.outputs, strict=True))
+    return [i for i, (ours, theirs) in pairs if flow.is_contiguous(theirs) and not flow.is_contiguous(ours)]
+
+
+def add_copies(plan: Plan, task: Plan) -> None:
+    """Ends the steady call with the `.contiguous()` that a caller would need, so that it is timed too."""
+    for index in needing_copies(plan, task):
+        given, buffer = plan.steady.outputs[index], len(plan.buffers)
+        strides = [math.prod(given.shape[axis + 1 :]) for axis in range(len(given.shape))]
+        copy = View(buffer=buffer, dtype=given.dtype, shape=given.shape, strides=strides)
+        plan.buffers.add(size_bytes=flow.view_bytes(copy))
+        plan.steady.steps.add(
+            operator=Operator(
+                name="contiguous",
+                overload="default",
+                args=[Value(tensor=given)],
+                results=[copy],
+                created=[buffer],
+            )
+        )
+        given.CopyFrom(copy)
+
+
+def _is_repeated(outputs: Sequence[View], index: int) -> bool:
+    """Parts of one allocation are fine, so only outputs that start at the same element count."""
+    starts = [(view.buffer, view.offset) for view in outputs]
+    return 0 not in outputs[index].shape and starts[index] in starts[:index]
 
 
 def check_memory(plan: Plan, available_bytes: int) -> None:

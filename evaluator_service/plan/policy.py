@@ -1,10 +1,10 @@
 """Rules on whether Triton did the work, by following the data through a plan."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
+from evaluator_service.plan import effects, library, precision
 from evaluator_service.plan import steps as flow
-from evaluator_service.plan.dtypes import FLOAT_BYTES
 from evaluator_service.plan.operators import Role, base_name, role_of
 from evaluator_service.rejection import Rejected
 from kernel_env.v1.plan_pb2 import Operator, Plan, PlanStep, View
@@ -14,8 +14,11 @@ DONE_AGAIN = (
     "{name} is {verb} again on a later call, which would cost far more than the kernel. Define kernels and "
     "autotuners once, at module level, and give them the same constexprs and keys on every call."
 )
-_MATMULS = {"scaled_dot_product_attention": 2}
-_SMALL_INTEGERS = {"int8", "uint8", "int16", "uint16"}
+# Torch may finish a job, as in `partials.sum() / n`, on this much data in all, as a share of the
+# task's largest tensor.
+TINY_SHARE = 1 / 64
+# Enough for tables of shapes and pointers. Host time is not measured, so more would be free work.
+FREE_UPLOAD_BYTES = 16 << 10
 # Models often keep a torch branch for training, or for inputs that the task does not have.
 _AS_IT_RUNS = "in training mode on the task's inputs"
 _RULES = {
@@ -31,79 +34,87 @@ def check_torch_work(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: 
         instead = f" It calls {used} instead." if used else ""
         when = "when it is called again" if any(flow.launches_in(plan.first.steps)) else _AS_IT_RUNS
         raise Rejected(STAGE_FORMAT, f"forward launches no Triton kernel {when}.{instead}")
+    if plan.steady.uploaded_bytes > task.steady.uploaded_bytes + FREE_UPLOAD_BYTES:
+        raise Rejected(
+            STAGE_FORMAT,
+            f"Every call makes {plan.steady.uploaded_bytes:,} bytes on the CPU and copies them to the GPU. "
+            "Make them once and keep them on the GPU, or compute them there.",
+        )
     if policy == POLICY_ANY:
         return
     for step in plan.steady.steps:
         if step.choice.retuned_configs:
             raise Rejected(STAGE_FORMAT, DONE_AGAIN.format(name="This kernel", verb="tuned"), step.line)
-    allowed = _library_calls(task) if policy == POLICY_LIBRARY else 0
-    work = list(_torch_work(plan, kernels))
-    for step, _ in work:
-        if not (allowed and role_of(step.operator) is Role.LIBRARY):
+    task_work = [step.operator for step, in_steady in _torch_work(task, None) if in_steady]
+    has_library = policy == POLICY_LIBRARY and library.is_open(task_work)
+    tiny = int(TINY_SHARE * max(map(_largest_tensor, task.steady.steps), default=0))
+    calls: list[PlanStep] = []
+    finished = {False: 0, True: 0}
+    for step, in_steady in _torch_work(plan, kernels):
+        if has_library and role_of(step.operator) is Role.LIBRARY:
+            calls += [step] * in_steady
+            continue
+        finished[in_steady] += _largest_tensor(step)
+        if finished[in_steady] > tiny:
             message = (
-                f"torch.{base_name(step.operator)} works on data that depends on the inputs. "
-                f"Here {_RULES[allowed > 0]}; do the rest in Triton."
+                f"torch.{base_name(step.operator)} works on data that depends on the inputs. Here "
+                f"{_RULES[has_library]}, and finish on {tiny:,} elements in all; do the rest in Triton."
             )
             raise Rejected(STAGE_FORMAT, message, step.line)
-    # A spare matmul could do the task's other arithmetic.
-    if sum(in_steady for _, in_steady in work) > allowed:
+    if not library.is_within([step.operator for step in calls], task_work):
         message = "torch does more convolutions and matmuls than the task has; do the rest in Triton."
-        raise Rejected(STAGE_FORMAT, message, work[-1][0].line)
-
-
-def _library_calls(task: Plan) -> float:
-    """How many a candidate may leave to torch: none if the task is nothing else."""
-    operators = [step.operator for step, in_steady in _torch_work(task, None) if in_steady]
-    roles = {role_of(operator) for operator in operators}
-    if Role.LAYER in roles:
-        return math.inf
-    if roles == {Role.LIBRARY}:
-        return 0
-    return sum(_MATMULS.get(base_name(op), 1) for op in operators if role_of(op) is Role.LIBRARY)
+        raise Rejected(STAGE_FORMAT, message, calls[-1].line)
 
 
 def check_kernels(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: flow.Kernels) -> list[str]:
-    """Applies the whole policy. Returns the narrow floats in use, where the policy lets them by."""
+    """Applies the whole policy. Returns the narrow types in use, where the policy lets them by."""
     check_torch_work(plan, task, policy, kernels)
-    feeding, _ = flow.needed_for((view.buffer for view in plan.steady.outputs), plan.steady.steps, kernels)
-    storing = [kernels[launch.kernel] for launch in flow.launches_in(feeding) if flow.stored(launch, kernels)]
+    feeding, _ = flow.needed_for(_result_buffers(plan, task), plan.steady.steps, kernels)
+    storing = [launch for launch in flow.launches_in(feeding) if flow.stored(launch, kernels)]
     if not storing:
         raise Rejected(STAGE_FORMAT, "The output does not depend on anything that a Triton kernel stores.")
-    if policy == POLICY_LIBRARY and any(_torch_work(plan, kernels)) and not any(k.computes for k in storing):
-        raise Rejected(STAGE_FORMAT, "The Triton kernels only copy what torch computed.")
+    narrow = precision.narrow_types(plan, task, kernels)
+    if policy == POLICY_ANY:
+        return narrow
 
-    task_floats = _floats_in_steps(task.steady.steps)
-    narrowest = min((FLOAT_BYTES[name] for name in task_floats), default=0)
-    used = _floats_in_steps(plan.steady.steps).union(
-        *(kernels[launch.kernel].float_types for launch in flow.launches_in(plan.steady.steps))
-    )
-    narrow = sorted(
-        {name for name in used if FLOAT_BYTES[name] < narrowest} | _quantised(plan) - _quantised(task)
-    )
-    if narrow and policy != POLICY_ANY:
-        message = f"It uses {', '.join(narrow)}, but the task computes in {8 * narrowest}-bit floats."
+    if any(_torch_work(plan, kernels)):
+        from_inputs = flow.dependent_on_inputs(plan.steady, kernels)
+        on_inputs = (launch for launch in storing if flow.loaded(launch, kernels) & from_inputs)
+        if not any(kernels[launch.kernel].computes for launch in on_inputs):
+            raise Rejected(
+                STAGE_FORMAT, "torch does all the arithmetic; the Triton kernels only copy or fill."
+            )
+    if narrow:
+        bits = 8 * precision.narrowest_float_bytes(task)
+        message = f"It uses {', '.join(narrow)}, but the task computes in {bits}-bit floats."
         raise Rejected(STAGE_FORMAT, f"{message} Keep that precision; TF32 in tl.dot is fine.")
-    return narrow
+    return []
 
 
-def _dtypes_in(steps: Iterable[PlanStep]) -> set[str]:
-    return {view.dtype for step in steps for view in flow.views_of(step)}
+def launches_may_be_idle(plan: Plan, policy: Policy.ValueType) -> bool:
+    """Whether torch alone would fill every output. Only running it that way shows what the kernels add."""
+    empty: set[int] = set()
+    filled: set[int] = set()
+    for step in plan.steady.steps:
+        if step.HasField("allocate"):
+            empty.add(step.allocate)
+        elif step.HasField("operator"):
+            if _reads(step.operator, empty - set(step.operator.changed)):
+                return False
+            empty.difference_update(step.operator.changed)
+            filled |= flow.written(step, None)
+    return policy != POLICY_ANY and all(view.buffer in filled for view in plan.steady.outputs)
 
 
-def _floats_in_steps(steps: Iterable[PlanStep]) -> set[str]:
-    return _dtypes_in(steps) & FLOAT_BYTES.keys()
+def _result_buffers(plan: Plan, task: Plan) -> set[int]:
+    """Where the outputs are, and the task's effects."""
+    names = {effect.name for effect in effects.effects_of(task, with_statistics=False)}
+    places = [view for name, view in effects.named_tensors(plan) if name in names]
+    return {view.buffer for view in (*plan.steady.outputs, *places)}
 
 
-def _quantised(plan: Plan) -> set[str]:
-    """Small integer types that torch casts floats to, and the steady call uses: narrow floats in disguise."""
-    cast_to = {
-        result.dtype
-        for operator in flow.operators_in(flow.module_steps(plan))
-        if base_name(operator) in ("to", "_to_copy", "copy", "type_as")
-        and any(view.dtype in FLOAT_BYTES for view in flow.operands(operator))
-        for result in operator.results
-    }
-    return cast_to & _SMALL_INTEGERS & _dtypes_in(plan.steady.steps)
+def _largest_tensor(step: PlanStep) -> int:
+    return max((math.prod(view.shape) for view in flow.views_of(step)), default=0)
 
 
 def _torch_work(plan: Plan, kernels: flow.Kernels | None) -> Iterator[tuple[PlanStep, bool]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from evaluator_service.plan.dtypes import ELEMENT_BYTES
 from kernel_env.v1.plan_pb2 import (
+    Call,
     CompiledKernel,
     Launch,
     LaunchArgument,
@@ -32,6 +33,21 @@ def is_dense(view: View) -> bool:
     return True
 
 
+def overlaps_itself(view: View) -> bool:
+    """Whether two of its elements may be one place in memory, as after `expand`."""
+    span = 1
+    for stride, size in sorted(zip(view.strides, view.shape, strict=True)):
+        if size > 1 and stride < span:
+            return 0 not in view.shape
+        span += stride * max(size - 1, 0)
+    return False
+
+
+def is_contiguous(view: View) -> bool:
+    strides = [stride for stride, size in zip(view.strides, view.shape, strict=True) if size > 1]
+    return 0 in view.shape or (is_dense(view) and strides == sorted(strides, reverse=True))
+
+
 def items_of(value: Value) -> Sequence[Value]:
     kind = value.WhichOneof("kind")
     return getattr(value, kind).items if kind in ("list", "tuple", "dict") else ()
@@ -52,7 +68,11 @@ def operands(operator: Operator) -> Iterator[View]:
 
 def memory_of(argument: LaunchArgument) -> View | None:
     kind = argument.WhichOneof("kind")
-    return getattr(argument, kind) if kind in ("pointer", "tensor_descriptor") else None
+    return getattr(argument, kind) if kind in ("pointer", "tensor_descriptor", "element") else None
+
+
+def memories_of(arguments: Iterable[LaunchArgument]) -> Iterator[View]:
+    return (view for view in map(memory_of, arguments) if view is not None)
 
 
 def module_steps(plan: Plan) -> list[PlanStep]:
@@ -72,6 +92,11 @@ def leaves(steps: Iterable[PlanStep]) -> Iterator[PlanStep]:
             yield step
 
 
+def first_configs(plan: Plan) -> dict[int, str]:
+    """By autotune group."""
+    return {s.choice.group: s.choice.options[0].config for s in module_steps(plan) if s.HasField("choice")}
+
+
 def operators_in(steps: Iterable[PlanStep]) -> Iterator[Operator]:
     return (step.operator for step in leaves(steps) if step.HasField("operator"))
 
@@ -86,7 +111,10 @@ def views_of(step: PlanStep) -> Iterator[View]:
             yield from operands(leaf.operator)
             yield from leaf.operator.results
         elif leaf.HasField("launch"):
-            yield from (view for view in map(memory_of, leaf.launch.arguments) if view is not None)
+            yield from memories_of(leaf.launch.arguments)
+            yield from leaf.launch.pointed_at
+        elif leaf.HasField("address_table"):
+            yield from memories_of(leaf.address_table.words)
 
 
 def touched(step: PlanStep) -> set[int]:
@@ -96,14 +124,25 @@ def touched(step: PlanStep) -> set[int]:
 
 def created(step: PlanStep) -> set[int]:
     made = {leaf.allocate for leaf in leaves([step]) if leaf.HasField("allocate")}
+    made |= {leaf.address_table.buffer for leaf in leaves([step]) if leaf.HasField("address_table")}
     return made.union(*(operator.created for operator in operators_in([step])))
 
 
 def stored(launch: Launch, kernels: Kernels | None) -> set[int]:
     """The buffers that a launch may write. Before its kernel is compiled, that is all that it gets."""
     indices = range(len(launch.arguments)) if kernels is None else kernels[launch.kernel].stored_parameters
-    views = (memory_of(launch.arguments[index]) for index in indices)
-    return {view.buffer for view in views if view is not None}
+    return buffers_at(launch, indices)
+
+
+def loaded(launch: Launch, kernels: Kernels) -> set[int]:
+    """The buffers that a launch may read."""
+    return buffers_at(launch, kernels[launch.kernel].loaded_parameters)
+
+
+def buffers_at(launch: Launch, parameters: Sequence[int]) -> set[int]:
+    """The buffers that a kernel reaches through these parameters, any of which may be an address table."""
+    views = memories_of(launch.arguments[index] for index in parameters)
+    return {view.buffer for view in (*views, *(launch.pointed_at if parameters else ()))}
 
 
 def written(step: PlanStep, kernels: Kernels | None) -> set[int]:
@@ -112,6 +151,27 @@ def written(step: PlanStep, kernels: Kernels | None) -> set[int]:
         *(operator.changed for operator in operators_in([step])),
         *(stored(launch, kernels) for launch in launches_in([step])),
     )
+
+
+def created_by(steps: Iterable[PlanStep]) -> set[int]:
+    return set().union(*map(created, steps))
+
+
+def written_by(steps: Iterable[PlanStep], kernels: Kernels | None) -> set[int]:
+    return set().union(*(written(step, kernels) for step in steps))
+
+
+def following(buffers: Iterable[int], steps: Iterable[PlanStep], kernels: Kernels | None) -> set[int]:
+    """The buffers, and all that the steps make from them."""
+    reached = set(buffers)
+    for step in leaves(steps):
+        if not reached.isdisjoint(touched(step)):
+            reached |= written(step, kernels)
+    return reached
+
+
+def dependent_on_inputs(call: Call, kernels: Kernels | None) -> set[int]:
+    return following((view.buffer for view in call.inputs), call.steps, kernels)
 
 
 def needed_for(

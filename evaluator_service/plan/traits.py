@@ -1,22 +1,32 @@
 """Facts about a module that follow from its plan."""
 
 import math
-from collections.abc import Sequence
 
+from evaluator_service.plan import library
 from evaluator_service.plan import steps as flow
-from evaluator_service.plan.operators import Role, base_name, role_of
-from kernel_env.v1 import verdict_pb2 as pb
-from kernel_env.v1.plan_pb2 import Call, Plan
+from evaluator_service.plan.dtypes import FLOAT_BYTES
+from evaluator_service.plan.operators import (
+    CASTS,
+    COMPARISONS,
+    ORDERINGS,
+    ROUNDINGS,
+    Role,
+    base_name,
+    role_of,
+)
+from kernel_env.v1.plan_pb2 import Call, Operator, Plan, View
 
-Kinds = Sequence[pb.InputKind.ValueType]
 # Elements that go into one result.
 WIDE_REDUCTION = 100_000
-_MATMULS = {"linear", "matmul", "mm", "bmm"}
 
 
 def has_matmul(task: Plan) -> bool:
     """Whether TF32 changes what the reference computes."""
     return any(role_of(op) in (Role.LIBRARY, Role.LAYER) for op in flow.operators_in(task.steady.steps))
+
+
+def calls_any(task: Plan, names: set[str]) -> bool:
+    return any(base_name(op) in names for op in flow.operators_in(task.steady.steps))
 
 
 def has_attention(task: Plan) -> bool:
@@ -27,48 +37,82 @@ def has_attention(task: Plan) -> bool:
 
 def longest_dot(task: Plan) -> int:
     """The most products that a matmul adds up."""
-    matmuls = (op for op in flow.operators_in(task.steady.steps) if base_name(op) in _MATMULS)
-    return max((size for op in matmuls for left in op.args[:1] for size in left.tensor.shape[-1:]), default=0)
+    return max(map(library.dot_length, flow.operators_in(task.steady.steps)), default=0)
 
 
-def input_kinds(task: Plan) -> Kinds:
-    """One kind for each trial."""
-    multiplies = any(base_name(op) in ("cumprod", "prod") for op in flow.operators_in(task.steady.steps))
-    return [
-        pb.INPUT_KIND_TASK,
-        pb.INPUT_KIND_SIGNED,
-        pb.INPUT_KIND_NEAR_UNIT if multiplies else pb.INPUT_KIND_RESCALED,
-        pb.INPUT_KIND_SPIKES if _reduces_widely(task) else pb.INPUT_KIND_OUTLIERS,
-        pb.INPUT_KIND_POSITION_SCALED,
-    ]
+def takes_products(task: Plan) -> bool:
+    return calls_any(task, {"cumprod", "prod"})
 
 
-def without(kinds: Kinds, unusable: pb.InputKind.ValueType) -> Kinds:
-    """The trial stays, on milder inputs."""
-    milder = pb.INPUT_KIND_OUTLIERS if unusable == pb.INPUT_KIND_SPIKES else pb.INPUT_KIND_TASK
-    return [milder if kind == unusable else kind for kind in kinds]
-
-
-def _reduces_widely(task: Plan) -> bool:
-    """Whether ordinary outliers would average out, and the reduction is the work worth skipping."""
-    return not has_matmul(task) and any(
-        math.prod(operand.shape) >= WIDE_REDUCTION * math.prod(result.shape)
+def widest_reduction(task: Plan) -> int:
+    """The most elements that go into one result, matmuls aside."""
+    ratios = (
+        math.prod(operand.shape) // max(math.prod(result.shape), 1)
         for op in flow.operators_in(task.steady.steps)
         if role_of(op) is Role.ARITHMETIC
         for operand in flow.operands(op)
         for result in op.results[:1]
     )
+    return max(ratios, default=1)
+
+
+def averages_outliers_away(task: Plan) -> bool:
+    """Whether ordinary outliers would be lost in a reduction that is the work worth skipping."""
+    return not has_matmul(task) and widest_reduction(task) >= WIDE_REDUCTION
+
+
+def takes_one_extreme(task: Plan) -> bool:
+    """Whether it takes the largest or the smallest of a whole tensor."""
+    return any(
+        base_name(op) in ("max", "min", "amax", "amin", "aminmax", "argmax", "argmin")
+        and all(math.prod(result.shape) == 1 for result in op.results)
+        for op in flow.operators_in(task.steady.steps)
+    )
+
+
+def has_batch(task: Plan, output: View) -> bool:
+    """Whether the output's rows are one function of the inputs' rows, and so differ only as those do."""
+    size = output.shape[0] if output.shape else 1
+    if size < 2 or not any(view.shape[:1] == [size] for view in task.steady.inputs):
+        return False
+    varying = flow.dependent_on_inputs(task.steady, None)
+    for op in flow.operators_in(task.steady.steps):
+        operands = list(flow.operands(op))
+        if varying.isdisjoint(view.buffer for view in operands):
+            continue
+        # A weight that gives each row something of its own. The last factor of a matmul never does.
+        for view in operands[:1] if role_of(op) in (Role.LIBRARY, Role.LAYER) else operands:
+            lines_up = any(len(view.shape) == len(result.shape) for result in op.results)
+            if view.buffer not in varying and lines_up and view.shape[:1] == [size]:
+                return False
+    return True
+
+
+def jumps(operator: Operator) -> bool:
+    """Whether the least change in its first operand can change its result by a whole step."""
+    name, source = base_name(operator), next(flow.operands(operator), None)
+    if source is None or not operator.results:
+        return False
+    result = operator.results[-1].dtype
+    if name in ORDERINGS:
+        return result == "int64" and (len(operator.results) == 2 or name.startswith("arg"))
+    is_quantising = name in CASTS and result != "bool" and FLOAT_BYTES.get(result, 1) == 1
+    return FLOAT_BYTES.get(source.dtype, 0) > 1 and (name in ROUNDINGS | COMPARISONS or is_quantising)
+
+
+def has_jumps(task: Plan) -> bool:
+    """Whether the task may have several right answers that are far apart, as after a tie."""
+    varying = flow.dependent_on_inputs(task.steady, None)
+    used = {view.buffer for view in task.steady.outputs}
+    used.update(view.buffer for op in flow.operators_in(task.steady.steps) for view in flow.operands(op))
+    used &= varying
+    return any(jumps(op) and op.results[-1].buffer in used for op in flow.operators_in(task.steady.steps))
 
 
 def tuning_feeds_on_itself(plan: Plan, kernels: flow.Kernels) -> bool:
     """Whether an autotuned kernel reads what it writes, so that tuning runs can change the first result."""
-    tuned = (step for step in plan.steady.steps if len(step.choice.options) > 1)
-    return any(
-        view.buffer in flow.stored(launch, kernels)
-        for launch in flow.launches_in(tuned)
-        for index in kernels[launch.kernel].loaded_parameters
-        if (view := flow.memory_of(launch.arguments[index])) is not None
-    )
+    tuned = flow.launches_in(step for step in plan.steady.steps if len(step.choice.options) > 1)
+    return any(flow.stored(launch, kernels) & flow.loaded(launch, kernels) for launch in tuned)
 
 
 def least_traffic_bytes(task: Plan) -> int:

@@ -7,7 +7,19 @@ from evaluator_service.plan import steps as flow
 from evaluator_service.plan.dtypes import ELEMENT_BYTES, MEMORY_FORMATS
 from evaluator_service.plan.operators import role_of
 from evaluator_service.rejection import Rejected
-from kernel_env.v1.plan_pb2 import Choice, KernelSource, Launch, Operator, Plan, PlanStep, Value, View
+from kernel_env.v1.plan_pb2 import (
+    AddressTable,
+    Choice,
+    KernelSource,
+    Launch,
+    LaunchArgument,
+    Operator,
+    Plan,
+    PlanStep,
+    Value,
+    View,
+    Weight,
+)
 from kernel_env.v1.verdict_pb2 import STAGE_FORMAT, STAGE_RUNTIME
 
 MAX_PLAN_BYTES = 32 << 20
@@ -24,6 +36,10 @@ MAX_NESTING = 8
 MAX_NAME_CHARS = 200
 MAX_BUFFER_BYTES = 1 << 40
 MAX_GRID = (2**31 - 1, 65535, 65535)
+# The options of Triton's that `KernelSource.options` may hold. None of them names a file or a program.
+PLAIN_OPTIONS = frozenset(
+    {"enable_reflect_ftz", "sched4reg", "clc", "min_shared_mem", "debug", "sanitize_overflow"}
+)
 _TOO_MANY_STEPS = f"it has over {MAX_STEPS:,} operators and launches"
 _TOO_MANY_ITEMS = f"its operators and launches have over {MAX_ITEMS:,} arguments in all"
 
@@ -35,6 +51,8 @@ def require(condition: object, problem: str) -> None:
 
 def validate_task(plan: Plan) -> None:
     require(not plan.kernels, "a task can't launch Triton kernels")
+    steps = flow.leaves([*flow.module_steps(plan), *plan.draw.steps])
+    require(not any(step.HasField("address_table") for step in steps), "a task can't use addresses")
     checker = _Checker(plan)
     checker.check_module()
     checker.check_values(plan.init_arguments)
@@ -57,14 +75,26 @@ def check_launches(plan: Plan, kernels: flow.Kernels) -> None:
         kernel = kernels[launch.kernel]
         if not kernel.error:
             given = [argument.WhichOneof("kind") for argument in launch.arguments]
-            expected = [_argument_kind(name) for name in kernel.parameter_types]
-            require(given == expected, f"the arguments of {kernel.name} don't fit its parameters")
+            fits = len(given) == len(kernel.parameter_types) and all(
+                map(_fits, given, kernel.parameter_types)
+            )
+            require(fits, f"the arguments of {kernel.name} don't fit its parameters")
 
 
-def _argument_kind(parameter_type: str) -> str:
+def validate_kernel(kernel: KernelSource) -> None:
+    require(kernel.num_warps.bit_count() == 1 and kernel.num_warps <= 1024, "num_warps is not a power of 2")
+    require(kernel.num_ctas in (1, 2, 4, 8), "num_ctas must be 1, 2, 4 or 8")
+    require(kernel.num_stages <= 64, "num_stages is over 64")
+    require(PLAIN_OPTIONS.issuperset(kernel.options) and not kernel.reverse_programs, "an option is unknown")
+
+
+def _fits(argument_kind: str | None, parameter_type: str) -> bool:
     if parameter_type == "descriptor":
-        return "tensor_descriptor"
-    return {"*": "pointer", "i": "integer"}.get(parameter_type[0], "real")
+        return argument_kind == "tensor_descriptor"
+    # Python passes a `data_ptr()` as a 64-bit integer.
+    is_address = parameter_type == "i64" and argument_kind == "pointer"
+    kinds = {"*": ("pointer",), "i": ("integer",)}.get(parameter_type[0], ("real", "element"))
+    return is_address or argument_kind in kinds
 
 
 def _check_inputs(plan: Plan, task: Plan) -> None:
@@ -94,17 +124,14 @@ class _Checker:
     def check_module(self) -> None:
         plan = self._plan
         require(len(plan.kernels) <= MAX_KERNELS, f"it needs over {MAX_KERNELS} compilations")
-        require(len(plan.weights) <= MAX_WEIGHTS, f"it has over {MAX_WEIGHTS} weights")
         for buffer in plan.buffers:
             if buffer.size_bytes > MAX_BUFFER_BYTES:
                 raise Rejected(STAGE_RUNTIME, f"Out of memory: one tensor takes {buffer.size_bytes:,} bytes.")
             require(not buffer.HasField("data") or len(buffer.data) == buffer.size_bytes, "a constant is cut")
         for kernel in plan.kernels:
-            self._check_kernel(kernel)
+            validate_kernel(kernel)
         self.check_steps(plan.init)
-        for weight in plan.weights:
-            require(len(weight.name) <= MAX_NAME_CHARS, "a weight's name is too long")
-            self._check_views([weight.view])
+        self._check_weights(plan.weights)
         for call in (plan.first, plan.steady):
             self._count(items=len(call.inputs))
             for index in {view.buffer for view in call.inputs}:
@@ -112,6 +139,7 @@ class _Checker:
             self._check_views(call.inputs)
             self.check_steps(call.steps)
             self._check_views(call.outputs)
+            self._check_weights(call.kept)
         require(
             1 <= len(plan.steady.outputs) <= MAX_OUTPUTS, f"forward must return 1 to {MAX_OUTPUTS} tensors"
         )
@@ -126,6 +154,8 @@ class _Checker:
                     self._check_operator(step.operator, step.line)
                 case "launch":
                     self._check_launch(step.launch, step.line)
+                case "address_table":
+                    self._check_table(step.address_table)
                 case "choice" if not inside_choice:
                     self._check_choice(step.choice)
                 case _:
@@ -175,6 +205,17 @@ class _Checker:
                     (last + 1) * ELEMENT_BYTES[view.dtype] <= size_bytes, "a view reaches past its buffer"
                 )
 
+    def _check_weights(self, weights: Sequence[Weight]) -> None:
+        require(len(weights) <= MAX_WEIGHTS, f"it has over {MAX_WEIGHTS} weights")
+        for weight in weights:
+            require(len(weight.name) <= MAX_NAME_CHARS, "a weight's name is too long")
+            self._check_views([weight.view])
+
+    def _check_table(self, table: AddressTable) -> None:
+        self._check_arguments(table.words)
+        self._make(table.buffer)
+        require(self._plan.buffers[table.buffer].size_bytes == 8 * len(table.words), "a table is cut")
+
     def _check_operator(self, operator: Operator, line: int) -> None:
         if role_of(operator) is None:
             raise Rejected(STAGE_FORMAT, f"The operator torch.{operator.name[:80]} is not allowed.", line)
@@ -197,8 +238,12 @@ class _Checker:
         if any(size > limit for size, limit in zip(launch.grid, MAX_GRID, strict=True)):
             message = f"The grid {tuple(launch.grid)} is over CUDA's limit of {MAX_GRID}."
             raise Rejected(STAGE_RUNTIME, message, line)
-        self._count(items=len(launch.arguments))
-        for argument in launch.arguments:
+        self._check_arguments(launch.arguments)
+        self._check_views(launch.pointed_at)
+
+    def _check_arguments(self, arguments: Sequence[LaunchArgument]) -> None:
+        self._count(items=len(arguments))
+        for argument in arguments:
             require(argument.WhichOneof("kind"), "a kernel argument is empty")
             if (view := flow.memory_of(argument)) is not None:
                 self._check_views([view])
@@ -221,11 +266,3 @@ class _Checker:
             self.check_steps(steps, inside_choice=True)
             for step in steps:
                 self._alive -= flow.created(step)
-
-    @staticmethod
-    def _check_kernel(kernel: KernelSource) -> None:
-        require(
-            kernel.num_warps.bit_count() == 1 and kernel.num_warps <= 1024, "num_warps is not a power of 2"
-        )
-        require(kernel.num_ctas in (1, 2, 4, 8), "num_ctas must be 1, 2, 4 or 8")
-        require(kernel.num_stages <= 64, "num_stages is over 64")

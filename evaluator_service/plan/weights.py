@@ -1,5 +1,6 @@
 """Decides which of the reference's weights go into which of the candidate's."""
 
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from evaluator_service.plan.operators import base_name, is_random
 from kernel_env.v1.plan_pb2 import Operator, Plan, Weight
 from kernel_env.v1.workers_pb2 import Substitution
 
+# A weight that is made of more is no copy of one, and a plan must not cost its square to read.
+_MAX_ANCESTORS = 8
 _RANDOM, _ONES, _ZEROS, _OTHER = "random", "ones", "zeros", "other"
 
 
@@ -23,11 +26,16 @@ class Slot:
     dtype: str
     holder: Weight.Holder.ValueType
     origin: str
-    # Computed from another weight, so it follows that one.
-    derived: bool
+    # The buffers of the other weights that it is computed from, and so follows.
+    ancestors: frozenset[int]
+    buffer: int
     # Steps of `__init__` up to its last write, and up to its last draw or fill.
     finished_after: int
     filled_after: int
+
+    @property
+    def derived(self) -> bool:
+        return bool(self.ancestors)
 
     @property
     def is_parameter(self) -> bool:
@@ -55,7 +63,7 @@ class Binding:
 def slots_of(plan: Plan) -> list[Slot]:
     weight_buffers = {weight.view.buffer for weight in plan.weights}
     origins: dict[int, str] = {}
-    derived: set[int] = set()
+    ancestors: dict[int, frozenset[int]] = defaultdict(frozenset)
     finished: dict[int, int] = {}
     filled: dict[int, int] = {}
     for count, step in enumerate(plan.init, 1):
@@ -66,7 +74,7 @@ def slots_of(plan: Plan) -> list[Slot]:
             targets = {target for target in targets if target not in origins}
         fill = _fill_of(step.operator, plan) if step.HasField("operator") else None
         inherited = _RANDOM if any(origins.get(source) == _RANDOM for source in sources) else _OTHER
-        weighty = {source for source in sources if source in weight_buffers or source in derived}
+        weighty = frozenset(sources & weight_buffers).union(*(ancestors[source] for source in sources))
         for target in targets:
             finished[target] = count
             if step.HasField("allocate"):
@@ -74,9 +82,7 @@ def slots_of(plan: Plan) -> list[Slot]:
             origins[target] = fill or inherited
             if fill:
                 filled[target] = count
-                derived.discard(target)
-            elif any(other != target for other in weighty):
-                derived.add(target)
+            ancestors[target] = frozenset(() if fill else sorted(weighty - {target})[:_MAX_ANCESTORS])
     return [
         Slot(
             index=index,
@@ -85,7 +91,8 @@ def slots_of(plan: Plan) -> list[Slot]:
             dtype=weight.view.dtype,
             holder=weight.holder,
             origin=origins.get(buffer := weight.view.buffer, _OTHER),
-            derived=buffer in derived,
+            ancestors=ancestors[buffer],
+            buffer=buffer,
             finished_after=finished.get(buffer, 0),
             filled_after=filled.get(buffer, finished.get(buffer, 0)),
         )
@@ -129,17 +136,29 @@ def bindings(task: Plan, candidate: Plan) -> list[Binding]:
         if slot.origin == _RANDOM or slot.needs_randomising or slot.holder == Weight.HOLDER_INIT_ARGUMENT
     ]
     targets = slots_of(candidate)
-    by_name, by_order = _match(sources, targets, use_names=True), _match(sources, targets, use_names=False)
-    found = [_binding(by_name, sources, targets, before_folding=False)]
-    for pairs, before_folding in ((by_order, False), (by_name, True)):
-        binding = _binding(pairs, sources, targets, before_folding)
-        if len(pairs) >= len(by_name) and binding not in found:
+    pairs = _match(sources, targets)
+    readings = itertools.product((False, True), (pairs, _at_their_origins(pairs, targets)), (False, True))
+    found: list[Binding] = []
+    for before_folding, reading, turn_squares in readings:
+        if (binding := _binding(reading, sources, targets, before_folding, turn_squares)) not in found:
             found.append(binding)
     return found
 
 
-def _match(sources: Sequence[Slot], targets: Sequence[Slot], use_names: bool) -> dict[Slot, Slot]:
-    """Maps a candidate's slot to a reference's."""
+def _at_their_origins(pairs: dict[Slot, Slot], targets: Sequence[Slot]) -> dict[Slot, Slot]:
+    """For a name that `__init__` gives to a changed copy, such as the transpose: the original weight."""
+    free = {target.buffer: target for target in targets if not target.derived and target not in pairs}
+
+    def origin(target: Slot, source: Slot) -> Slot:
+        found = [free[index] for index in target.ancestors if index in free]
+        found = [slot for slot in found if slot.squeezed == source.squeezed]
+        return found[0] if len(found) == 1 else target
+
+    return {origin(target, source): source for target, source in pairs.items()}
+
+
+def _match(sources: Sequence[Slot], targets: Sequence[Slot]) -> dict[Slot, Slot]:
+    """Maps a candidate's slot to a reference's. Equal names settle it, as they do in `load_state_dict`."""
     pairs: dict[Slot, Slot] = {}
 
     def pair_up(source_key: _Key, target_key: _Key, with_derived: bool = False) -> None:
@@ -154,8 +173,7 @@ def _match(sources: Sequence[Slot], targets: Sequence[Slot], use_names: bool) ->
                 pairs[target] = queue.popleft()
 
     def name_key(slot: Slot) -> Hashable:
-        by_name = use_names or slot.holder == Weight.HOLDER_INIT_ARGUMENT
-        return (slot.name, slot.squeezed) if slot.name and by_name else None
+        return (slot.name, slot.squeezed) if slot.name else None
 
     pair_up(name_key, name_key, with_derived=True)
     for key in _BY_ORDER:
@@ -169,14 +187,30 @@ def _is_matrix(slot: Slot) -> bool:
 
 
 def _binding(
-    pairs: dict[Slot, Slot], sources: Sequence[Slot], targets: Sequence[Slot], before_folding: bool
+    pairs: dict[Slot, Slot],
+    sources: Sequence[Slot],
+    targets: Sequence[Slot],
+    before_folding: bool,
+    turn_squares: bool,
 ) -> Binding:
-    """With `before_folding`, a weight goes in before `__init__` changes it in place, say to fold a scale."""
+    """With `before_folding`, a weight goes in before `__init__` changes it in place, say to fold a scale.
+
+    With `turn_squares`, square matrices under new names go in transposed, which their shapes can't show.
+    """
+
+    def is_turned(target: Slot, source: Slot) -> bool:
+        is_renamed_square = (
+            _is_matrix(target) and len(set(target.shape)) == 1 and target.name not in ("", source.name)
+        )
+        return source.squeezed != target.squeezed or (
+            turn_squares and is_renamed_square and _is_matrix(source)
+        )
+
     substitutions = (
         Substitution(
             reference_weight=source.index,
             candidate_weight=target.index,
-            transposed=source.squeezed != target.squeezed,
+            transposed=is_turned(target, source),
             after_steps=target.filled_after if before_folding else target.finished_after,
         )
         for target, source in sorted(pairs.items(), key=lambda pair: pair[0].index)

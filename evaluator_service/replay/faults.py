@@ -2,19 +2,17 @@
 
 import re
 
-from evaluator_service.runner.timing.sampling import Kind
-
 # What torch and the driver raise for a bad operator call or a faulting kernel.
 DEVICE_ERRORS = (RuntimeError, IndexError, ValueError, TypeError, AttributeError, KeyError, OverflowError)
 _HARDWARE = re.compile(r"ECC|NVLink|unknown error|busy or unavailable|system not", re.IGNORECASE)
 
 
 class TaskFailed(Exception):
-    """The reference failed, or is useless, on this kind of input."""
+    """The reference failed, or is useless, in the trial with this index."""
 
-    def __init__(self, message: str, kind: Kind) -> None:
+    def __init__(self, message: str, trial: int = 0) -> None:
         super().__init__(message)
-        self.kind = kind
+        self.trial = trial
 
 
 class Disturbed(Exception):

@@ -6,12 +6,13 @@ import torch
 
 from evaluator_service.plan.dtypes import FLOAT_BYTES
 from evaluator_service.plan.operators import Role, role_of
-from evaluator_service.plan.traits import WIDE_REDUCTION
+from evaluator_service.plan.traits import WIDE_REDUCTION, takes_one_extreme
 from evaluator_service.replay.device import Device
+from evaluator_service.replay.draws import Draw
 from evaluator_service.replay.memory import Memory
 from evaluator_service.replay.module import Inputs
 from evaluator_service.replay.routine import Routine
-from evaluator_service.runner.timing.sampling import Draw, Kind
+from evaluator_service.replay.shuffling import Shuffler
 from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.plan_pb2 import Plan, PlanStep, View
 
@@ -19,6 +20,8 @@ OUTLIER_STRETCH = 1000
 # Up to 30, below where exp(2x) overflows: enough to matter, and no more than real activations reach.
 LEAST_OUTLIER = 10.0
 SPIKES = 64
+# Brings a variance of 1 under the usual epsilon of a norm.
+TINY_SCALE = 1e-3
 _REDRAWN = (pb.INPUT_KIND_SIGNED, pb.INPUT_KIND_RESCALED, pb.INPUT_KIND_NEAR_UNIT)
 
 
@@ -27,6 +30,8 @@ class InputMaker:
         self._task = task
         self._device = device
         self._memory = Memory(task, device.torch)
+        self.shuffler = Shuffler(task)
+        self._takes_one_extreme = takes_one_extreme(task)
         self._drawn = [_drawn_by(step) for step in task.draw.steps]
         keep = {view.buffer for view in (*task.draw.outputs, *filter(None, self._drawn))}
         self._routine = Routine(task.draw.steps, self._memory, keep)
@@ -39,11 +44,13 @@ class InputMaker:
         self._allocated = [step.allocate for step in without_draws if step.HasField("allocate")]
 
     def make(self, draw: Draw) -> Inputs:
-        memory, choices = self._memory, random.Random(draw.seed)
+        memory, choices = self._memory, random.Random(draw.style)
+        # The same for all inputs, so that a row is still special in their sum.
+        place = choices.random()
 
         def vary(done: int) -> None:
             if done and (view := self._drawn[done - 1]) is not None:
-                _vary(memory.tensor(view), draw.kind, choices)
+                _vary(memory.tensor(view), draw.kind, choices, place, self._takes_one_extreme)
 
         self._device.seed(draw.seed)
         memory.reset()
@@ -56,6 +63,8 @@ class InputMaker:
                 self._without_draws.run(vary)
             else:
                 self._routine.run(vary)
+            if draw.shuffled:
+                self.shuffler.shuffle(memory)
             return [memory.storages[view.buffer] for view in self._task.draw.outputs]
         finally:
             memory.storages = {}
@@ -69,24 +78,47 @@ def _drawn_by(step: PlanStep) -> View | None:
     return None
 
 
-def _vary(values: torch.Tensor, kind: Kind, choices: random.Random) -> None:
-    """Outliers and position scales keep the draw's signs, so they suit tasks that need positive inputs."""
+def _vary(
+    values: torch.Tensor, kind: pb.InputKind.ValueType, choices: random.Random, place: float, whole: bool
+) -> None:
+    """Outliers and position scales make nothing negative, so they suit tasks that need positive inputs.
+
+    `place`, from 0 to 1, says which rows are special. With `whole` all are, for a task that has no rows.
+    """
     match kind:
-        case pb.INPUT_KIND_SIGNED | pb.INPUT_KIND_RESCALED:
-            scale = choices.uniform(0.7, 1.3) * (4 if kind == pb.INPUT_KIND_RESCALED else 1)
-            # Off centre, so that a sum over everything is not lost in its own rounding.
-            values.normal_(choices.choice((-1, 1)) * choices.uniform(0.1, 0.2) * scale, scale)
+        case pb.INPUT_KIND_SIGNED:
+            _normal(values, choices, 1)
+        case pb.INPUT_KIND_RESCALED:
+            _normal(values, choices, 4)
+            for rows in [values] if whole else _a_slice_of_each_axis(values, place):
+                rows.abs_().add_(1).neg_()
         case pb.INPUT_KIND_NEAR_UNIT:
             signs = torch.empty(values.shape[-1:], device=values.device).normal_(0.3, 1).sign_()
             values.normal_(1, 0.01).mul_(signs)
-        case pb.INPUT_KIND_SPIKES if values.numel() >= WIDE_REDUCTION:
-            stretch = values.numel() // SPIKES
-            _plant(values, stretch, min(stretch / 8, torch.finfo(values.dtype).max ** 0.25))
         case pb.INPUT_KIND_OUTLIERS | pb.INPUT_KIND_SPIKES if values.numel() > 1:
-            _plant(values, min(values.numel(), OUTLIER_STRETCH), LEAST_OUTLIER)
+            if kind == pb.INPUT_KIND_SPIKES and values.numel() >= WIDE_REDUCTION:
+                stretch = values.numel() // SPIKES
+                _plant(values, stretch, min(stretch / 8, torch.finfo(values.dtype).max ** 0.25))
+            else:
+                _plant(values, min(values.numel(), OUTLIER_STRETCH), LEAST_OUTLIER)
+            for rows in [values] if whole else _a_slice_of_each_axis(values, place):
+                rows.abs_().add_(0.25)
         case pb.INPUT_KIND_POSITION_SCALED if values.dim() > 0:
             for shape in ((*values.shape[:-1], 1), values.shape[-1:]):
                 values.mul_(values.new_empty(shape).uniform_(-1, 1).exp_())
+            for rows in _a_slice_of_each_axis(values, place):
+                rows.mul_(TINY_SCALE)
+
+
+def _normal(values: torch.Tensor, choices: random.Random, size: float) -> None:
+    scale = size * choices.uniform(0.7, 1.3)
+    # Off centre, so that a sum over everything is not lost in its own rounding.
+    values.normal_(choices.choice((-1, 1)) * choices.uniform(0.1, 0.2) * scale, scale)
+
+
+def _a_slice_of_each_axis(values: torch.Tensor, place: float) -> list[torch.Tensor]:
+    """Whichever axes a task reduces over, one of these holds all that goes into some result."""
+    return [values.select(axis, int(place * size)) for axis, size in enumerate(values.shape) if size > 1]
 
 
 def _plant(values: torch.Tensor, stretch: int, least: float) -> None:

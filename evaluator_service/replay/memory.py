@@ -1,17 +1,17 @@
 """The real memory behind a plan's buffers."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container, Mapping
+from typing import Any
 
 import torch
 
 from evaluator_service.plan.dtypes import ELEMENT_BYTES
 from evaluator_service.plan.steps import is_dense, view_bytes
 from evaluator_service.replay import tensors
-from kernel_env.v1.plan_pb2 import Plan, View
+from kernel_env.v1.plan_pb2 import AddressTable, Operator, Plan, View
 
 # All bits set is NaN in every float type, so an element that nothing wrote can't pass for right.
 POISON = 0xFF
-TF32_MASK = -1 << 13
 
 
 def poisoned(size_bytes: int, device: torch.device) -> torch.UntypedStorage:
@@ -20,15 +20,21 @@ def poisoned(size_bytes: int, device: torch.device) -> torch.UntypedStorage:
 
 
 class Memory:
-    def __init__(self, plan: Plan, device: torch.device) -> None:
+    """Subclasses change how a plan is computed, or where its buffers lie."""
+
+    def __init__(
+        self, plan: Plan, device: torch.device, storages: Mapping[int, torch.UntypedStorage] | None = None
+    ) -> None:
+        """Without `storages`, it starts with the plan's constants."""
         self.device = device
-        self.storages: dict[int, torch.UntypedStorage] = {}
+        self.storages = dict(storages or {})
         # Handed out by `allocate` in place of fresh memory.
         self.reserved: dict[int, torch.UntypedStorage] = {}
         # Copied because an operator laid its result out otherwise than recorded.
         self.relaid_bytes = 0
         self._plan = plan
-        self.reset()
+        if storages is None:
+            self.reset()
 
     def reset(self) -> None:
         """Leaves only the constants."""
@@ -51,9 +57,25 @@ class Memory:
     def tensor(self, view: View) -> torch.Tensor:
         return tensors.tensor_on(self.storages[view.buffer], view)
 
-    def factor(self, view: View) -> torch.Tensor:
-        """An operand of a matmul or convolution."""
+    def number(self, view: View) -> float:
+        """Waits for the device, as the `.item()` that it stands for does."""
+        return self.tensor(view).item()
+
+    def operand(self, view: View, operator: Operator) -> torch.Tensor:
         return self.tensor(view)
+
+    def call(
+        self, operator: Operator, op: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        return op(*args, **kwargs)
+
+    def make_table(self, table: AddressTable) -> None:
+        words = [
+            self.address(word.pointer) if word.HasField("pointer") else word.integer for word in table.words
+        ]
+        on_host = torch.tensor(words, dtype=torch.uint64)
+        # A blocking copy would wait for the device, and put the host's time on the clock.
+        self.storages[table.buffer] = on_host.to(self.device, non_blocking=True).untyped_storage()
 
     def start_of(self, index: int) -> int:
         return self.storages[index].data_ptr()
@@ -87,49 +109,3 @@ class Memory:
             self.storages[view.buffer] = fresh
         self.tensor(view).copy_(result)
         self.relaid_bytes += result.nbytes
-
-
-class TruncatingMemory(Memory):
-    """Cuts factors to TF32 as `tl.dot` does. Unlike cuBLAS's rounding, that shrinks every product."""
-
-    def __init__(self, plan: Plan, exact: Memory) -> None:
-        super().__init__(plan, exact.device)
-        self.storages = dict(exact.storages)
-
-    def factor(self, view: View) -> torch.Tensor:
-        tensor = self.tensor(view)
-        return (
-            (tensor.view(torch.int32) & TF32_MASK).view(torch.float32) if view.dtype == "float32" else tensor
-        )
-
-
-class WideMemory(Memory):
-    """Computes in float64 what a plan has in float32, converting each buffer when it is first read."""
-
-    def __init__(self, plan: Plan, narrow: Memory) -> None:
-        super().__init__(plan, narrow.device)
-        self.storages = dict(narrow.storages)
-        self._wide: set[int] = set()
-
-    def dtype(self, recorded: torch.dtype) -> torch.dtype:
-        return torch.float64 if recorded == torch.float32 else recorded
-
-    def tensor(self, view: View) -> torch.Tensor:
-        if view.dtype != "float32":
-            return super().tensor(view)
-        if view.buffer not in self._wide:
-            narrow = torch.empty(0, dtype=torch.float32, device=self.device).set_(self.storages[view.buffer])
-            self.storages[view.buffer] = narrow.double().untyped_storage()
-            self._wide.add(view.buffer)
-        return tensors.tensor_on(self.storages[view.buffer], view, torch.float64)
-
-    def bind(self, view: View, result: torch.Tensor, operands: Container[int]) -> None:
-        if view.dtype != "float32":
-            return super().bind(view, result, operands)
-        if view.buffer not in self.storages:
-            self.storages[view.buffer] = torch.UntypedStorage(
-                2 * self.size_bytes(view.buffer), device=self.device
-            )
-            self._wide.add(view.buffer)
-        self.tensor(view).copy_(result)
-        return None

@@ -1,6 +1,7 @@
 """A recorded module on real memory: built once, then called again and again from the same state."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 
 import torch
 
@@ -8,38 +9,68 @@ from evaluator_service.plan import steps as flow
 from evaluator_service.replay.memory import Memory
 from evaluator_service.replay.routine import Launcher, Routine, Tick
 from evaluator_service.replay.scratch import Scratch
-from kernel_env.v1.plan_pb2 import Call, Plan
+from kernel_env.v1.plan_pb2 import Call, Plan, View
 
 # The storage of each input tensor.
 Inputs = Sequence[torch.UntypedStorage]
 
 
+@dataclass
+class Run:
+    """One steady call."""
+
+    # Its outputs, then its effects.
+    results: list[torch.Tensor]
+    # None unless they are known to be as they were drawn.
+    inputs: Inputs | None = None
+    device_ms: float = 0.0
+    wall_s: float = 1.0
+    # For each result that was written in place, a copy from before the call.
+    before: list[torch.Tensor | None] = field(default_factory=list)
+
+
 class Module:
     def __init__(
-        self, plan: Plan, device: torch.device, kernels: flow.Kernels = (), launcher: Launcher | None = None
+        self,
+        plan: Plan,
+        device: torch.device,
+        kernels: flow.Kernels = (),
+        launcher: Launcher | None = None,
+        effects: Sequence[View] = (),
+        unwatched: Collection[int] = (),
     ) -> None:
+        """`unwatched` are buffers whose values nothing reads or compares."""
         self.plan = plan
         self.memory = Memory(plan, device)
-        self.scratch = Scratch(plan, kernels)
-        outputs = {view.buffer for view in plan.steady.outputs}
-        used = outputs.union(*map(flow.touched, plan.steady.steps))
-        made = {view.buffer for view in plan.steady.inputs}.union(*map(flow.created, plan.steady.steps))
-        self._state = used - made
-        self._written = set().union(*(flow.written(step, kernels) for step in plan.steady.steps))
+        self.result_views = [*plan.steady.outputs, *effects]
+        self._results = {view.buffer for view in self.result_views}
+        self.scratch = Scratch(plan, kernels, self._results)
+        inputs = [view.buffer for view in plan.steady.inputs]
+        used = self._results.union(*map(flow.touched, plan.steady.steps))
+        self._state = used - flow.created_by(plan.steady.steps) - set(inputs)
+        written = flow.written_by(plan.steady.steps, kernels)
+        # Their places among the inputs.
+        self.written_inputs = {place for place, index in enumerate(inputs) if index in written}
+        self._written_state = (self._state & written).difference(unwatched)
         self._snapshot: dict[int, torch.UntypedStorage] = {}
         # Most first calls leave nothing that a later one reads, and then they need not run.
-        first_steps, needed = flow.needed_for(self._state, plan.first.steps, kernels)
+        first_steps, needed = flow.needed_for(self._state.difference(unwatched), plan.first.steps, kernels)
         self._first_needs_inputs = any(view.buffer in needed for view in plan.first.inputs)
         weights = {weight.view.buffer for weight in plan.weights}
-        self.init = Routine(plan.init, self.memory, needed | weights, launcher)
+        self.init = Routine(plan.init, self.memory, needed | weights | self._state, launcher)
         self.first = Routine(first_steps, self.memory, self._state, launcher)
-        self.steady = Routine(plan.steady.steps, self.memory, outputs, launcher)
+        self.steady = Routine(plan.steady.steps, self.memory, self._results, launcher)
         # The one that is running, or ran last.
         self.active = self.init
 
     @property
-    def writes_inputs(self) -> bool:
-        return any(view.buffer in self._written for view in self.plan.steady.inputs)
+    def has_state(self) -> bool:
+        """Whether a steady call writes memory that the next one finds."""
+        return bool(self._written_state)
+
+    def without_launches(self) -> Routine:
+        steps = [step for step in self.plan.steady.steps if not any(flow.launches_in([step]))]
+        return Routine(steps, self.memory, self._results)
 
     def construct(self, tick: Tick) -> None:
         self.memory.reset()
@@ -53,19 +84,41 @@ class Module:
         self.active = self.first
         self.first.run()
         self.forget_call()
-        self._snapshot = {index: self.memory.storages[index].clone() for index in self._state & self._written}
+        self._snapshot = {index: self.memory.storages[index].clone() for index in self._written_state}
+
+    def restore(self) -> None:
+        """Puts the state back as the first call left it."""
+        for index, storage in self._snapshot.items():
+            self.memory.storages[index].copy_(storage)
 
     def arm(self, inputs: Inputs) -> None:
         """Does all that a steady call needs before its clock starts."""
         self.forget_call()
         self.active = self.steady
-        for index, storage in self._snapshot.items():
-            self.memory.storages[index].copy_(storage)
         self._bind(self.plan.steady, inputs)
         self.scratch.reserve(self.memory)
 
-    def outputs(self) -> list[torch.Tensor]:
-        return [self.memory.tensor(view) for view in self.plan.steady.outputs]
+    def call_once(self, inputs: Inputs, routine: Routine | None = None) -> None:
+        """A steady call for the state that it leaves."""
+        self.arm(inputs)
+        (routine or self.steady).run()
+        self.forget_call()
+
+    def before_effects(self) -> list[torch.Tensor | None]:
+        """For `Run.before`, from an armed module."""
+        written = {
+            self.plan.steady.inputs[place].buffer for place in self.written_inputs
+        } | self._written_state
+        effects = self.result_views[len(self.plan.steady.outputs) :]
+        copies = [self.memory.tensor(view).clone() if view.buffer in written else None for view in effects]
+        return [*[None] * len(self.plan.steady.outputs), *copies]
+
+    def results(self, memory: Memory | None = None) -> list[torch.Tensor]:
+        """Those that lie in the state are copied, since the next call changes it."""
+        tensor = (memory or self.memory).tensor
+        return [
+            tensor(v).clone() if v.buffer in self._written_state else tensor(v) for v in self.result_views
+        ]
 
     def forget_call(self) -> None:
         self.scratch.release()

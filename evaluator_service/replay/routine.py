@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import torch
 
 from evaluator_service.plan import steps as flow
-from evaluator_service.plan.operators import Role, role_of
+from evaluator_service.plan.operators import NORMS_WITH_STATISTICS
 from evaluator_service.replay import tensors
 from evaluator_service.replay.memory import Memory
 from kernel_env.v1.plan_pb2 import Choice, Launch, Operator, PlanStep, Value, View
@@ -22,6 +22,8 @@ _RESULTS = {"Tensor", "List[Tensor]"}
 
 
 class Launcher(Protocol):
+    """Runs Triton kernels: on a GPU, or in the interpreter."""
+
     def prepare(self, launch: Launch, memory: Memory) -> Action: ...
 
     def choose(self, choice: Choice, memory: Memory) -> int:
@@ -46,7 +48,7 @@ class Routine:
         self._actions: list[Action | None] = [None] * len(steps)
         self._freed: list[list[int]] = [[] for _ in steps]
         last_use = {index: position for position, step in enumerate(steps) for index in flow.touched(step)}
-        for index in set().union(*map(flow.created, steps)):
+        for index in flow.created_by(steps):
             if index not in keep:
                 self._freed[last_use[index]].append(index)
 
@@ -76,6 +78,8 @@ class Routine:
             action = lambda: memory.allocate(step.allocate)  # noqa: E731
         elif step.HasField("operator"):
             action = _prepare_operator(step.operator, memory)
+        elif step.HasField("address_table"):
+            action = lambda: memory.make_table(step.address_table)  # noqa: E731
         elif launcher is None:
             raise RuntimeError("this plan may not launch kernels")
         elif step.HasField("launch"):
@@ -90,7 +94,7 @@ class Routine:
 @contextlib.contextmanager
 def tuning_hooks(choice: Choice, memory: Memory) -> Iterator[None]:
     """Around one tuning run. Around nothing, it is the reset that Triton makes when tuning is over."""
-    made = set().union(*map(flow.created, choice.before_tuning))
+    made = flow.created_by(choice.before_tuning)
     Routine(choice.before_tuning, memory, keep=made).run()
     yield
     Routine(choice.after_tuning, memory).run()
@@ -99,10 +103,13 @@ def tuning_hooks(choice: Choice, memory: Memory) -> Iterator[None]:
 
 
 def changed_arguments(op: Any, args: Sequence[Any], kwargs: dict[str, Any], leaf: type) -> Iterator[Any]:
-    """The tensors that the operator's schema marks as written."""
-    for position, formal in enumerate(op._schema.arguments):
-        if formal.alias_info is not None and formal.alias_info.is_write:
-            value = args[position] if position < len(args) else kwargs.get(formal.name)
+    """The tensors that the operator writes."""
+    given = dict(zip((formal.name for formal in op._schema.arguments), args, strict=False)) | kwargs
+    keeps_statistics = given.get(NORMS_WITH_STATISTICS.get(op.overloadpacket.__name__, ""))
+    for formal in op._schema.arguments:
+        is_statistic = keeps_statistics and formal.name.startswith("running_")
+        if is_statistic or (formal.alias_info is not None and formal.alias_info.is_write):
+            value = given.get(formal.name)
             yield from (
                 v for v in (value if isinstance(value, list | tuple) else [value]) if isinstance(v, leaf)
             )
@@ -114,7 +121,8 @@ def _prepare_operator(operator: Operator, memory: Memory) -> Action:
     if not (isinstance(op, torch._ops.OpOverload) and {str(r.type) for r in op._schema.returns} <= _RESULTS):
         raise RuntimeError(f"torch has no tensor operator {operator.name}.{operator.overload}")
 
-    fetch = memory.factor if role_of(operator) in (Role.LIBRARY, Role.LAYER) else memory.tensor
+    def fetch(view: View) -> torch.Tensor:
+        return memory.operand(view, operator)
 
     def getter(value: Value) -> Callable[[], Any]:
         if any(flow.tensors_in([value])):
@@ -150,7 +158,7 @@ def _prepare_operator(operator: Operator, memory: Memory) -> Action:
     expected = list(operator.results)
 
     def run() -> None:
-        result = op(*[get() for get in args], **{name: get() for name, get in kwargs.items()})
+        result = memory.call(operator, op, [get() for get in args], {k: get() for k, get in kwargs.items()})
         if created:
             returned = result if isinstance(result, list | tuple) else [result]
             addresses = {memory.storages[index].data_ptr() for index in operands}

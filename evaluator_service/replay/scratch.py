@@ -13,8 +13,8 @@ GUARD_BYTES = 4096
 
 
 class Scratch:
-    def __init__(self, plan: Plan, kernels: flow.Kernels) -> None:
-        self._slots = _share_slots(plan, plan.steady, kernels)
+    def __init__(self, plan: Plan, kernels: flow.Kernels, results: set[int]) -> None:
+        self._slots = _share_slots(plan, plan.steady, kernels, results)
         self._blocks: list[tuple[torch.UntypedStorage, int]] = []
 
     def reserve(self, memory: Memory) -> None:
@@ -39,7 +39,7 @@ class Scratch:
         self._blocks = []
 
 
-def _share_slots(plan: Plan, call: Call, kernels: flow.Kernels) -> list[list[int]]:
+def _share_slots(plan: Plan, call: Call, kernels: flow.Kernels, outputs: set[int]) -> list[list[int]]:
     """Groups buffers of one size whose lives don't overlap, as torch's allocator would.
 
     A buffer takes over a slot only if a kernel stores to it first. The policy then counts it as input
@@ -48,7 +48,6 @@ def _share_slots(plan: Plan, call: Call, kernels: flow.Kernels) -> list[list[int
     allocated = {step.allocate for step in flow.leaves(call.steps) if step.HasField("allocate")}
     uses = [set() if step.HasField("allocate") else flow.touched(step) & allocated for step in call.steps]
     last_use = {index: position for position, used in enumerate(uses) for index in used}
-    outputs = {view.buffer for view in call.outputs}
     slots: list[list[int]] = []
     slot_of: dict[int, list[int]] = {}
     free: dict[int, list[list[int]]] = defaultdict(list)

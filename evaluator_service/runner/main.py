@@ -1,4 +1,4 @@
-"""A runner process: it takes one GPU, then jobs until one of them breaks it."""
+"""A runner process: it takes one GPU, or the CPU, and then jobs until one of them breaks it."""
 
 import gc
 import os
@@ -6,22 +6,20 @@ import warnings
 from typing import NoReturn
 
 import torch
-import triton
 from triton.runtime.cache import triton_key
 
 from evaluator_service.rejection import InfrastructureFault, Rejected
-from evaluator_service.replay.device import Device, survey
 from evaluator_service.replay.faults import Disturbed, TaskFailed, first_line
-from evaluator_service.runner import candidate_job as evaluation
-from evaluator_service.runner import task_jobs as task_runs
-from evaluator_service.runner.gpu import health
-from evaluator_service.runner.gpu.watchdog import Watchdog
+from evaluator_service.replay.watchdog import Watchdog
+from evaluator_service.runner.bench import Bench
+from evaluator_service.runner.gpu.bench import GpuBench
+from evaluator_service.runner.interpreter_bench import InterpreterBench
+from evaluator_service.runner.survey import survey
 from evaluator_service.sandbox.channel import Channel
-from kernel_env.v1.evaluator_pb2 import GetCapabilitiesResponse
-from kernel_env.v1.verdict_pb2 import INPUT_KIND_TASK, STAGE_RUNTIME, Verdict
-from kernel_env.v1.workers_pb2 import RunnerJob, RunnerReply, TaskFault
+from kernel_env.v1.verdict_pb2 import STAGE_RUNTIME
+from kernel_env.v1.workers_pb2 import Judgement, RunnerJob, RunnerReply, TaskFault
 
-_FAILURES = (Rejected, TaskFailed, Disturbed, InfrastructureFault, torch.OutOfMemoryError)
+_FAILURES = (TaskFailed, Disturbed, InfrastructureFault, torch.OutOfMemoryError)
 
 
 def warm_up() -> None:
@@ -35,73 +33,64 @@ def serve(channel: Channel) -> None:
     os.environ["TRITON_CACHE_DIR"] = os.environ["KERNEL_ENV_RUNNER_CACHE"]
     job = RunnerJob.FromString(channel.receive())
     if job.survey:
-        found = GetCapabilitiesResponse(
-            gpus=survey(), torch_version=torch.__version__, triton_version=triton.__version__
-        )
-        channel.send(RunnerReply(survey=found).SerializeToString())
+        channel.send(RunnerReply(survey=survey()).SerializeToString())
         return
 
     def give_up(failure: Exception) -> NoReturn:
-        reply = _describe(failure, RunnerReply(spent=True), crowded=False)
+        reply = _reply_for(failure)
+        reply.spent = True
         channel.send(reply.SerializeToString())
         os._exit(0)
 
     with torch.inference_mode():
-        device = Device(job.start if job.start >= 0 else None, Watchdog(give_up))
-        health.warm_up(device)
-        reply = RunnerReply()
-        if not health.is_sound(device):
-            reply = RunnerReply(runner_fault="it failed its self-test", spent=True)
+        watchdog = Watchdog(give_up)
+        bench: Bench = GpuBench(job.start, watchdog) if job.start >= 0 else InterpreterBench(watchdog)
+        reply = (
+            RunnerReply() if bench.is_sound() else _reply_for(InfrastructureFault("it failed its self-test"))
+        )
         gc.freeze()
         while True:
             channel.send(reply.SerializeToString())
             if reply.spent:
                 return
-            reply = _work(RunnerJob.FromString(channel.receive()), device)
+            reply = _work(RunnerJob.FromString(channel.receive()), bench)
 
 
-def _work(job: RunnerJob, device: Device) -> RunnerReply:
-    reply = RunnerReply()
-    device.starting_spares, device.spares_can_wait = job.starting_spares, job.spares_can_wait
-    device.keep_room_for_the_driver()
+def _work(job: RunnerJob, bench: Bench) -> RunnerReply:
+    bench.prepare(job)
     try:
         match job.WhichOneof("job"):
             case "baseline":
-                reply.baseline_ms = task_runs.baseline_ms(job.baseline, device)
+                reply = RunnerReply(baseline_ms=bench.baseline_ms(job.baseline))
             case "audit":
-                reply.audit.CopyFrom(task_runs.audit(job.audit, device))
+                reply = RunnerReply(audit=bench.audit(job.audit))
             case "judge":
-                evaluation.evaluate(job.judge, device, reply)
-            case "release":
+                reply = RunnerReply(judgement=bench.judge(job.judge))
+            case _:
                 torch.cuda.empty_cache()
-                return reply
+                return RunnerReply()
     except _FAILURES as failure:
-        _describe(failure, reply, isinstance(failure, torch.OutOfMemoryError) and device.is_crowded())
+        is_crowded_out = isinstance(failure, torch.OutOfMemoryError) and bench.device.is_crowded()
+        reply = _reply_for(Disturbed("other processes hold the GPU's memory") if is_crowded_out else failure)
     # A job's tensors may hang in reference cycles, and the next one needs their memory.
     gc.collect()
-    if device.is_gpu and not health.is_sound(device):
+    if not bench.is_sound():
+        if reply.judgement.HasField("measurement"):
+            reply = _reply_for(
+                Rejected(STAGE_RUNTIME, "A kernel wrote outside its tensors and damaged the runner.")
+            )
         reply.spent = True
-        if reply.verdict.candidate_ms:
-            damage = "A kernel wrote outside its tensors and damaged the runner."
-            reply.verdict.CopyFrom(Verdict(stage=STAGE_RUNTIME, feedback=damage))
     return reply
 
 
-def _describe(failure: Exception, reply: RunnerReply, crowded: bool) -> RunnerReply:
-    if isinstance(failure, Rejected):
-        reply.verdict.CopyFrom(
-            Verdict(stage=failure.stage, feedback=failure.message, trials=reply.verdict.trials)
-        )
-        reply.line = failure.line
-    elif isinstance(failure, TaskFailed):
-        reply.task_fault.CopyFrom(TaskFault(message=str(failure), kind=failure.kind))
-    elif isinstance(failure, Disturbed) or crowded:
-        reply.disturbed = "other processes hold the GPU's memory" if crowded else str(failure)
-    elif isinstance(failure, torch.OutOfMemoryError):
-        reply.task_fault.CopyFrom(
-            TaskFault(message="it does not fit in the GPU's memory", kind=INPUT_KIND_TASK)
-        )
-    else:
-        reply.runner_fault = first_line(failure)
-        reply.spent = True
-    return reply
+def _reply_for(failure: Exception) -> RunnerReply:
+    match failure:
+        case Rejected():
+            return RunnerReply(judgement=Judgement(rejection=failure.to_proto()))
+        case TaskFailed():
+            return RunnerReply(task_fault=TaskFault(message=str(failure), trial=failure.trial))
+        case Disturbed():
+            return RunnerReply(disturbed=str(failure))
+        case torch.OutOfMemoryError():
+            return RunnerReply(task_fault=TaskFault(message="it does not fit in the GPU's memory"))
+    return RunnerReply(runner_fault=first_line(failure), spent=True)

@@ -33,8 +33,9 @@ class ReadablePaths:
         if gpu:
             trees |= _existing(_gpu_trees())
         self.trees = {tree for tree in trees if trees.isdisjoint(tree.parents)}
-        # Importing lists each folder on the path.
-        self.listable = {folder for folder in import_folders | installed if not home.is_relative_to(folder)}
+        # Importing lists each folder on the path. Others, such as the working folder, hold a user's files,
+        # and the warm process has the listing that it needs of them.
+        self.listable = {folder for folder in installed if not home.is_relative_to(folder)}
 
         other_pythons = [folder for library in libraries for folder in library.glob("python*/*-packages")]
         self._hidden = _existing(

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from evaluator_service.replay.device import Device
 from evaluator_service.replay.faults import first_line
 from evaluator_service.replay.routine import Tick
+from evaluator_service.runner.gpu.device import GpuDevice
 from evaluator_service.runner.timing.sampling import typical_ms
 from evaluator_service.sandbox.channel import Channel
 from evaluator_service.untrusted.loading import load_module
@@ -31,7 +32,7 @@ def warm_up() -> None:
 def serve(channel: Channel) -> None:
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.abspath("inductor")  # noqa: PTH100
-    open_device = functools.cache(Device)
+    open_device = functools.cache(GpuDevice)
     while True:
         job = NativeJob.FromString(channel.receive())
         try:

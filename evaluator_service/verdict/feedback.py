@@ -10,6 +10,12 @@ MAX_PROFILE_LINES = 8
 MAX_NAMES = 6
 _PATH = re.compile(r"(?<![\w.)\]/])/(?:[\w.@+~-]+/)+")
 RETUNING = "autotuning, which every call repeats (define the autotuner once, at module level)"
+COPIED = "\nAn output is not contiguous, as the reference's is, so a copy of it counts towards the time."
+RACE = (
+    "A kernel has a race: it is right when its programs start in order, which a GPU does not promise. "
+    "Zero accumulators before the launch, and pass data between programs through separate launches. "
+    "With the programs in reverse order:"
+)
 TUNING_HINT = (
     "\nOn the first call, autotuning runs a kernel many times on the same memory. Yours reads what it "
     "writes, so name that argument in reset_to_zero or restore_value, or write to a new tensor."
@@ -55,7 +61,9 @@ def for_checked(verdict: Verdict) -> str:
     return f"Correct on {len(verdict.trials)} trials in Triton's interpreter. With no GPU, it is not timed."
 
 
-def for_timed(verdict: Verdict, baseline_ms: float, baseline_name: str) -> str:
+def for_timed(verdict: Verdict, against_compile: bool) -> str:
+    baseline_name = "torch.compile" if against_compile else "PyTorch"
+    baseline_ms = verdict.compiled_reference_ms if against_compile else verdict.reference_ms
     lines = [
         f"Correct on {len(verdict.trials)} trials. It takes {verdict.candidate_ms:.4g} ms and "
         f"{baseline_name} {baseline_ms:.4g} ms: a speedup of {verdict.speedup:.3g}x."
@@ -69,7 +77,7 @@ def for_timed(verdict: Verdict, baseline_ms: float, baseline_name: str) -> str:
     if rest := verdict.profile[MAX_PROFILE_LINES:]:
         lines.append(f"- {len(rest)} more: {sum(entry.device_ms for entry in rest):.3g} ms")
     if verdict.narrow_floats:
-        lines.append(f"It uses narrower floats than the task: {', '.join(verdict.narrow_floats)}.")
+        lines.append(f"It uses narrower numbers than the task: {', '.join(verdict.narrow_floats)}.")
     return "\n".join(lines)
 
 

@@ -81,6 +81,10 @@ class Compilers:
         check_launches(plan, kernels)
         return kernels
 
+    async def compile_one(self, source: KernelSource, timings: Timings) -> CompiledKernel:
+        """A failure is in the result's `error`."""
+        return await self._kernel(source, KERNEL_LIMIT_S, timings)
+
     async def _kernel(self, source: KernelSource, limit_s: float, timings: Timings) -> CompiledKernel:
         job = CompileJob(
             source=source,

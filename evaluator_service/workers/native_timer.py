@@ -34,6 +34,7 @@ class NativeTimer:
 
     async def time(self, task: KernelTask, runner: Runner, baseline: Baseline.ValueType) -> NativeReply:
         """The caller holds the runner, so the GPU is free."""
+        assert runner.index is not None
         await runner.ask(RunnerJob(release=True))
         await runner.until_spares_are_ready()
         if runner.index not in self._children or self._children[runner.index][0].ended:

@@ -11,8 +11,8 @@ from grpc import StatusCode
 from evaluator_service.cache import DiskCache, content_key
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan import traits
-from evaluator_service.plan.validate import MAX_PLAN_BYTES, validate_candidate, validate_task
-from evaluator_service.rejection import Rejected
+from evaluator_service.plan.validate import MAX_PLAN_BYTES, validate_candidate, validate_kernel, validate_task
+from evaluator_service.rejection import Rejected, beyond_interpreter
 from evaluator_service.sandbox.fork_server import Ending, ForkServer
 from evaluator_service.verdict.feedback import with_printed_cause, without_folders
 from kernel_env.errors import StatusError
@@ -28,10 +28,12 @@ from kernel_env.v1.verdict_pb2 import (
     STAGE_TIMEOUT,
     Timings,
 )
-from kernel_env.v1.workers_pb2 import InterpretedRuns, JudgeJob, RecordJob, RecordReply
+from kernel_env.v1.workers_pb2 import Answers, InterpretedRuns, JudgeJob, Questions, RecordJob, RecordReply
 
 # A task's author is not being scored, and the interpreter is slow through no fault of the kernel.
 PATIENT_FACTOR = 4
+# Kernels whose registers or shared memory one candidate may read. Each costs a compilation of its own.
+MAX_ASKED_KERNELS = 12
 MAX_RUNS_BYTES = 256 << 20
 # Triton raises only this, and MLIR prints the cause with its place.
 _INVALID_IR = "error encountered during parsing"
@@ -40,6 +42,8 @@ _PRINTED_LINE = re.compile(r"<module>:(\d{1,9}):\d+: error")
 
 @dataclass(frozen=True)
 class RecordedTask:
+    """A task with its validated plan."""
+
     task: KernelTask
     # Names the source, the GPU model and the toolchain.
     key: bytes
@@ -57,19 +61,25 @@ def as_python_reads_it(source: str) -> str:
 
 class Recorders:
     def __init__(
-        self, server: ForkServer, workers: int, limit_s: float, gpu: Gpu, interpreting: bool, cache: DiskCache
+        self,
+        server: ForkServer,
+        workers: int,
+        limit_s: float,
+        gpu: Gpu,
+        shrinks_tasks: bool,
+        cache: DiskCache,
     ) -> None:
         self._server = server
         self._turns = asyncio.Semaphore(workers)
         self._limit_s = limit_s
         self._gpu = gpu
-        self._interpreting = interpreting
+        self._shrinks_tasks = shrinks_tasks
         self._cache = cache
         self._recording: SharedWork[bytes] = SharedWork()
 
     async def task(self, task: KernelTask) -> RecordedTask:
         source = as_python_reads_it(task.source)
-        key = content_key("task", source, self._gpu.name, str(self._interpreting))
+        key = content_key("task", source, self._gpu.name, str(self._shrinks_tasks))
         try:
             plan = self._cache.get("task", key) or await self._recording.result(
                 key, lambda: self._record_task(key, source)
@@ -79,18 +89,29 @@ class Recorders:
             raise broken_task(task, error.message + place) from None
         return RecordedTask(task, key, Plan.FromString(plan))
 
-    async def candidate(self, source: str, task: Plan, timings: Timings) -> Plan:
-        job = RecordJob(source=source, gpu=self._gpu, signature=_signature(task))
-        plan = (await self._ask(job, "plan", self._limit_s, timings)).plan
-        await asyncio.to_thread(validate_candidate, plan, task)
-        return plan
+    async def candidate(
+        self, source: str, task: Plan, answers: Answers, timings: Timings
+    ) -> tuple[Plan, Questions]:
+        """With questions about kernels, the plan is empty: it would rest on guesses."""
+        job = RecordJob(source=source, gpu=self._gpu, signature=_signature(task), answers=answers)
+        reply = await self._ask(job, "plan", self._limit_s, timings)
+        if not reply.questions.kernels:
+            await asyncio.to_thread(validate_candidate, reply.plan, task)
+            return reply.plan, reply.questions
+        if len(answers.kernels) + len(reply.questions.kernels) > MAX_ASKED_KERNELS:
+            message = f"It reads the n_regs or metadata of over {MAX_ASKED_KERNELS} kernels."
+            raise Rejected(STAGE_FORMAT, f"{message} Let triton.autotune choose among them.")
+        for kernel in reply.questions.kernels:
+            validate_kernel(kernel)
+        return Plan(), reply.questions
 
-    async def interpret(self, source: str, judging: JudgeJob) -> InterpretedRuns:
-        job = RecordJob(source=source, gpu=self._gpu, signature=_signature(judging.task), interpret=judging)
+    async def interpret(self, source: str, answers: Answers, trials: JudgeJob) -> InterpretedRuns:
+        signature = _signature(trials.task)
+        job = RecordJob(source=source, gpu=self._gpu, signature=signature, answers=answers, interpret=trials)
         return (await self._ask(job, "runs", PATIENT_FACTOR * self._limit_s, Timings())).runs
 
     async def _record_task(self, key: bytes, source: str) -> bytes:
-        job = RecordJob(source=source, gpu=self._gpu, interpreter_sizes=self._interpreting)
+        job = RecordJob(source=source, gpu=self._gpu, interpreter_sizes=self._shrinks_tasks)
         plan = (await self._ask(job, "plan", PATIENT_FACTOR * self._limit_s, Timings())).plan
         await asyncio.to_thread(validate_task, plan)
         plan.needed_bytes = await asyncio.to_thread(traits.needed_bytes, plan)
@@ -119,7 +140,9 @@ class Recorders:
         except DecodeError:
             reply = RecordReply()
         result = reply.WhichOneof("result")
-        if result == expected:
+        if result == expected or (
+            expected == "plan" and job.HasField("signature") and reply.questions.kernels
+        ):
             return reply
         if result == "unsupported" and interpreting:
             raise beyond_interpreter(reply.unsupported[:500])
@@ -133,12 +156,6 @@ class Recorders:
                 line = int(place[1]) if (place := _PRINTED_LINE.search(outcome.output)) else line
             raise Rejected(stage, message, line)
         raise Rejected(STAGE_FORMAT, "The module tampered with the recorder.")
-
-
-def beyond_interpreter(what: str) -> StatusError:
-    return StatusError(
-        StatusCode.UNIMPLEMENTED, f"Triton's interpreter can't run this kernel; a GPU can: {what}"
-    )
 
 
 def _signature(task: Plan) -> Plan:

@@ -13,15 +13,12 @@ import structlog
 from evaluator_service import metrics
 from evaluator_service.rejection import InfrastructureFault
 from evaluator_service.sandbox.fork_server import ChildEnded, ForkServer, SandboxFault
-from evaluator_service.target import DEFAULT_TARGET
-from evaluator_service.workers.runner_process import Runner, exchange
+from evaluator_service.workers.runner_process import Runner, Seat, exchange
 from kernel_env.errors import SetupError
-from kernel_env.v1.evaluator_pb2 import BACKEND_GPU, BACKEND_INTERPRETER, GetCapabilitiesResponse, Gpu
+from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.verdict_pb2 import Timings
-from kernel_env.v1.workers_pb2 import RunnerJob
+from kernel_env.v1.workers_pb2 import RunnerJob, Survey
 
-GPU_SPARES = 3
-MAX_CPU_RUNNERS = 8
 # A trainer that shares the GPU needs the memory back as soon as its verdicts are in.
 RELEASE_AFTER_S = 0.25
 REPAIR_INTERVAL_S = 60.0
@@ -31,10 +28,8 @@ log = structlog.get_logger()
 
 
 class RunnerPool:
-    def __init__(self, runners: Sequence[Runner], survey: GetCapabilitiesResponse) -> None:
+    def __init__(self, runners: Sequence[Runner]) -> None:
         self.runners = runners
-        self.on_gpu = runners[0].index >= 0
-        self._survey = survey
         # None wakes those who wait when no runner is left.
         self._free: asyncio.Queue[Runner | None] = asyncio.Queue()
         self._in_repair: set[Runner] = set()
@@ -43,11 +38,8 @@ class RunnerPool:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def open(
-        cls, server: ForkServer, wanted: Sequence[int] | None, workers: int
-    ) -> AsyncIterator["RunnerPool"]:
-        survey = await _survey(server)
-        pool = cls(_runners(server, survey.gpus, wanted, workers), survey)
+    async def open(cls, server: ForkServer, seats: Sequence[Seat]) -> AsyncIterator["RunnerPool"]:
+        pool = cls([Runner(server, seat) for seat in seats])
         try:
             await asyncio.gather(*map(pool._bring_up, pool.runners))
             if all(runner.gpu.out_of_service for runner in pool.runners):
@@ -58,16 +50,9 @@ class RunnerPool:
                 chore.cancel()
             await asyncio.gather(*pool._chores, *(r.close() for r in pool.runners), return_exceptions=True)
 
-    def capabilities(self) -> GetCapabilitiesResponse:
-        return GetCapabilitiesResponse(
-            backend=BACKEND_GPU if self.on_gpu else BACKEND_INTERPRETER,
-            gpus=[runner.gpu for runner in self.runners if self.on_gpu],
-            torch_version=self._survey.torch_version,
-            triton_version=self._survey.triton_version,
-        )
-
     @contextlib.asynccontextmanager
-    async def turn(self, timings: Timings) -> AsyncIterator[Runner]:
+    async def hold(self, timings: Timings) -> AsyncIterator[Runner]:
+        """Waits for a free runner, which is the caller's alone inside the block."""
         queued = time.monotonic()
         runner = None
         while runner is None:
@@ -80,7 +65,7 @@ class RunnerPool:
             timer.cancel()
         lock, started = None, queued
         try:
-            lock = await _lock_gpu(runner.gpu) if self.on_gpu else None
+            lock = None if runner.index is None else await _lock_gpu(runner.gpu)
             started = time.monotonic()
             timings.queue_wait_s += started - queued
             yield runner
@@ -113,7 +98,7 @@ class RunnerPool:
         else:
             self._in_repair.discard(runner)
             self._free.put_nowait(runner)
-            if self.on_gpu:
+            if runner.index is not None:
                 self._release_timers[runner] = self._do(self._release_when_idle(runner))
 
     async def _release_when_idle(self, runner: Runner) -> None:
@@ -126,7 +111,8 @@ class RunnerPool:
         return "no runner is in service: " + "; ".join(reasons)
 
 
-async def _survey(server: ForkServer) -> GetCapabilitiesResponse:
+async def survey_machine(server: ForkServer) -> Survey:
+    """Asks a runner process, since this one imports no torch."""
     child = await server.spawn()
     try:
         return (await exchange(child, RunnerJob(survey=True), SURVEY_LIMIT_S)).survey
@@ -134,20 +120,6 @@ async def _survey(server: ForkServer) -> GetCapabilitiesResponse:
         raise SetupError(f"the GPUs could not be listed: {error}") from None
     finally:
         child.start_killing()
-
-
-def _runners(
-    server: ForkServer, gpus: Sequence[Gpu], wanted: Sequence[int] | None, workers: int
-) -> list[Runner]:
-    indices = range(len(gpus)) if wanted is None else wanted
-    if missing := [index for index in indices if not 0 <= index < len(gpus)]:
-        raise SetupError(f"there is no GPU {missing[0]}: {len(gpus)} are visible")
-    if len(models := {gpus[index].name for index in indices}) > 1:
-        raise SetupError(f"the GPUs differ ({', '.join(sorted(models))}): pick one model with --gpus")
-    if indices:
-        return [Runner(server, gpus[index], index, GPU_SPARES) for index in indices]
-    count = min(workers, MAX_CPU_RUNNERS)
-    return [Runner(server, Gpu.FromString(DEFAULT_TARGET.SerializeToString()), -1, 0) for _ in range(count)]
 
 
 async def _lock_gpu(gpu: Gpu) -> socket.socket:

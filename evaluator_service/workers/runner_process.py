@@ -5,6 +5,7 @@ import contextlib
 import signal
 import time
 from collections import deque
+from dataclasses import dataclass
 
 import structlog
 
@@ -20,6 +21,8 @@ START_LIMIT_S = 300.0
 JOB_LIMIT_S = 900.0
 MAX_REPLY_BYTES = 16 << 20
 START_ATTEMPTS = 3
+# Waits before a job that found the GPU disturbed is run again.
+RETAKE_WAITS_S = (0, 0.1, 0.3, 1, 2, 4)
 
 log = structlog.get_logger()
 
@@ -37,14 +40,24 @@ def _is_ready(spare: asyncio.Task[Child]) -> bool:
     return spare.done() and not spare.exception() and not spare.result().ended
 
 
-class Runner:
-    """`index` is the GPU's, or -1 for the CPU."""
+@dataclass(frozen=True)
+class Seat:
+    """What one runner computes on."""
 
-    def __init__(self, server: ForkServer, gpu: Gpu, index: int, spares: int) -> None:
-        self.gpu = gpu
-        self.index = index
+    gpu: Gpu
+    # Among the visible GPUs. None is the CPU.
+    index: int | None
+    spares: int
+
+
+class Runner:
+    """The service's handle on whichever process has a seat at the moment."""
+
+    def __init__(self, server: ForkServer, seat: Seat) -> None:
+        self.gpu = seat.gpu
+        self.index = seat.index
         self._server = server
-        self._spare_count = spares
+        self._spare_count = seat.spares
         self._spares: deque[asyncio.Task[Child]] = deque()
         # The runner pauses these while it times, so one may join only between jobs.
         self._starting: set[Child] = set()
@@ -57,11 +70,17 @@ class Runner:
         self._job: asyncio.Task[RunnerReply] | None = None
 
     async def ask(self, job: RunnerJob) -> RunnerReply:
-        """If the caller gives up, the job still ends, so that the runner is kept."""
-        await self.until_idle()
-        self._job = asyncio.create_task(self._ask(job))
-        self._job.add_done_callback(lambda task: task.cancelled() or task.exception())
-        return await asyncio.shield(self._job)
+        """Waits out a short disturbance. If the caller gives up, the job still ends, to keep the runner."""
+        for wait_s in RETAKE_WAITS_S:
+            await asyncio.sleep(wait_s)
+            await self.until_idle()
+            self._job = asyncio.create_task(self._ask(job))
+            self._job.add_done_callback(lambda task: task.cancelled() or task.exception())
+            reply = await asyncio.shield(self._job)
+            if not reply.HasField("disturbed"):
+                return reply
+            metrics.RETAKES.labels(self.gpu.id).inc()
+        raise InfrastructureFault(f"{self.gpu.id} can't time now: {reply.disturbed}")
 
     async def until_idle(self) -> None:
         """Also waits until a retired runner has left the GPU, with its memory and any hung kernel."""
@@ -118,7 +137,8 @@ class Runner:
             async with self._exchanging:
                 self._starting.add(child)
             try:
-                reply = await exchange(child, RunnerJob(start=self.index), START_LIMIT_S)
+                start = RunnerJob(start=-1 if self.index is None else self.index)
+                reply = await exchange(child, start, START_LIMIT_S)
             finally:
                 self._starting.remove(child)
             if reply.spent:

@@ -164,22 +164,32 @@ class Call(_message.Message):
     INPUTS_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
     OUTPUTS_FIELD_NUMBER: _builtins.int
+    KEPT_FIELD_NUMBER: _builtins.int
+    UPLOADED_BYTES_FIELD_NUMBER: _builtins.int
+    uploaded_bytes: _builtins.int
+    """What the call made on the host and copied to the device."""
     @_builtins.property
     def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___View]: ...
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlanStep]: ...
     @_builtins.property
     def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___View]: ...
+    @_builtins.property
+    def kept(self) -> _containers.RepeatedCompositeFieldContainer[Global___Weight]:
+        """The steady call only: the module's named tensors as they are after it."""
+
     def __init__(
         self,
         *,
         inputs: _abc.Iterable[Global___View] | None = ...,
         steps: _abc.Iterable[Global___PlanStep] | None = ...,
         outputs: _abc.Iterable[Global___View] | None = ...,
+        kept: _abc.Iterable[Global___Weight] | None = ...,
+        uploaded_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "outputs", b"outputs", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "kept", b"kept", "outputs", b"outputs", "steps", b"steps", "uploaded_bytes", b"uploaded_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -327,6 +337,7 @@ class PlanStep(_message.Message):
     OPERATOR_FIELD_NUMBER: _builtins.int
     LAUNCH_FIELD_NUMBER: _builtins.int
     CHOICE_FIELD_NUMBER: _builtins.int
+    ADDRESS_TABLE_FIELD_NUMBER: _builtins.int
     LINE_FIELD_NUMBER: _builtins.int
     allocate: _builtins.int
     """Uninitialised memory for this buffer."""
@@ -338,6 +349,8 @@ class PlanStep(_message.Message):
     def launch(self) -> Global___Launch: ...
     @_builtins.property
     def choice(self) -> Global___Choice: ...
+    @_builtins.property
+    def address_table(self) -> Global___AddressTable: ...
     def __init__(
         self,
         *,
@@ -345,17 +358,46 @@ class PlanStep(_message.Message):
         operator: Global___Operator | None = ...,
         launch: Global___Launch | None = ...,
         choice: Global___Choice | None = ...,
+        address_table: Global___AddressTable | None = ...,
         line: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allocate", b"allocate", "choice", b"choice", "kind", b"kind", "launch", b"launch", "operator", b"operator"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["address_table", b"address_table", "allocate", b"allocate", "choice", b"choice", "kind", b"kind", "launch", b"launch", "operator", b"operator"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocate", b"allocate", "choice", b"choice", "kind", b"kind", "launch", b"launch", "line", b"line", "operator", b"operator"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address_table", b"address_table", "allocate", b"allocate", "choice", b"choice", "kind", b"kind", "launch", b"launch", "line", b"line", "operator", b"operator"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["allocate", "operator", "launch", "choice"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["allocate", "operator", "launch", "choice", "address_table"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___PlanStep: _TypeAlias = PlanStep  # noqa: Y015
+
+@_typing.final
+class AddressTable(_message.Message):
+    """A tensor of 64-bit words that is made from `data_ptr()` values, which only a replay knows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BUFFER_FIELD_NUMBER: _builtins.int
+    WORDS_FIELD_NUMBER: _builtins.int
+    buffer: _builtins.int
+    """The buffer that it makes."""
+    @_builtins.property
+    def words(self) -> _containers.RepeatedCompositeFieldContainer[Global___LaunchArgument]:
+        """Each is a pointer or an integer."""
+
+    def __init__(
+        self,
+        *,
+        buffer: _builtins.int = ...,
+        words: _abc.Iterable[Global___LaunchArgument] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["buffer", b"buffer", "words", b"words"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AddressTable: _TypeAlias = AddressTable  # noqa: Y015
 
 @_typing.final
 class Operator(_message.Message):
@@ -439,6 +481,7 @@ class Launch(_message.Message):
     KERNEL_FIELD_NUMBER: _builtins.int
     GRID_FIELD_NUMBER: _builtins.int
     ARGUMENTS_FIELD_NUMBER: _builtins.int
+    POINTED_AT_FIELD_NUMBER: _builtins.int
     kernel: _builtins.int
     @_builtins.property
     def grid(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
@@ -446,16 +489,21 @@ class Launch(_message.Message):
     def arguments(self) -> _containers.RepeatedCompositeFieldContainer[Global___LaunchArgument]:
         """One for each parameter of the kernel's IR."""
 
+    @_builtins.property
+    def pointed_at(self) -> _containers.RepeatedCompositeFieldContainer[Global___View]:
+        """What the address tables among its arguments point at."""
+
     def __init__(
         self,
         *,
         kernel: _builtins.int = ...,
         grid: _abc.Iterable[_builtins.int] | None = ...,
         arguments: _abc.Iterable[Global___LaunchArgument] | None = ...,
+        pointed_at: _abc.Iterable[Global___View] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "grid", b"grid", "kernel", b"kernel"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "grid", b"grid", "kernel", b"kernel", "pointed_at", b"pointed_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -471,17 +519,25 @@ class LaunchArgument(_message.Message):
     TENSOR_DESCRIPTOR_FIELD_NUMBER: _builtins.int
     INTEGER_FIELD_NUMBER: _builtins.int
     REAL_FIELD_NUMBER: _builtins.int
+    ELEMENT_FIELD_NUMBER: _builtins.int
     NAN_PADDING_FIELD_NUMBER: _builtins.int
+    ROUND_TO_TF32_FIELD_NUMBER: _builtins.int
     integer: _builtins.int
     """Two's complement."""
     real: _builtins.float
     nan_padding: _builtins.bool
     """For a tensor descriptor: reads outside it give NaN, not zero."""
+    round_to_tf32: _builtins.bool
+    """For a tensor descriptor: float32 is rounded to TF32 as it is loaded."""
     @_builtins.property
     def pointer(self) -> Global___View: ...
     @_builtins.property
     def tensor_descriptor(self) -> Global___View:
         """Its shape and strides are the descriptor's."""
+
+    @_builtins.property
+    def element(self) -> Global___View:
+        """A float that Python read from this scalar parameter."""
 
     def __init__(
         self,
@@ -490,13 +546,15 @@ class LaunchArgument(_message.Message):
         tensor_descriptor: Global___View | None = ...,
         integer: _builtins.int = ...,
         real: _builtins.float = ...,
+        element: Global___View | None = ...,
         nan_padding: _builtins.bool = ...,
+        round_to_tf32: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["integer", b"integer", "kind", b"kind", "pointer", b"pointer", "real", b"real", "tensor_descriptor", b"tensor_descriptor"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["element", b"element", "integer", b"integer", "kind", b"kind", "pointer", b"pointer", "real", b"real", "tensor_descriptor", b"tensor_descriptor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["integer", b"integer", "kind", b"kind", "nan_padding", b"nan_padding", "pointer", b"pointer", "real", b"real", "tensor_descriptor", b"tensor_descriptor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["element", b"element", "integer", b"integer", "kind", b"kind", "nan_padding", b"nan_padding", "pointer", b"pointer", "real", b"real", "round_to_tf32", b"round_to_tf32", "tensor_descriptor", b"tensor_descriptor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["pointer", "tensor_descriptor", "integer", "real"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["pointer", "tensor_descriptor", "integer", "real", "element"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -573,6 +631,26 @@ class KernelSource(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class OptionsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     IR_FIELD_NUMBER: _builtins.int
     NUM_WARPS_FIELD_NUMBER: _builtins.int
     NUM_STAGES_FIELD_NUMBER: _builtins.int
@@ -580,6 +658,10 @@ class KernelSource(_message.Message):
     MAX_REGISTERS_FIELD_NUMBER: _builtins.int
     FUSE_FLOATS_FIELD_NUMBER: _builtins.int
     COOPERATIVE_FIELD_NUMBER: _builtins.int
+    OVERLAPS_PREVIOUS_FIELD_NUMBER: _builtins.int
+    GLUON_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    REVERSE_PROGRAMS_FIELD_NUMBER: _builtins.int
     ir: _builtins.str
     """Triton IR without source locations."""
     num_warps: _builtins.int
@@ -588,6 +670,16 @@ class KernelSource(_message.Message):
     max_registers: _builtins.int
     fuse_floats: _builtins.bool
     cooperative: _builtins.bool
+    overlaps_previous: _builtins.bool
+    """Triton's `launch_pdl`: it may start before the launch ahead of it has ended."""
+    gluon: _builtins.bool
+    """The IR comes from Gluon, and has its layouts already."""
+    reverse_programs: _builtins.bool
+    """Number the programs from the last to the first. Only the evaluator sets it, to find races."""
+    @_builtins.property
+    def options(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Other options that differ from Triton's defaults, by Triton's names."""
+
     def __init__(
         self,
         *,
@@ -598,10 +690,14 @@ class KernelSource(_message.Message):
         max_registers: _builtins.int = ...,
         fuse_floats: _builtins.bool = ...,
         cooperative: _builtins.bool = ...,
+        overlaps_previous: _builtins.bool = ...,
+        gluon: _builtins.bool = ...,
+        options: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        reverse_programs: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cooperative", b"cooperative", "fuse_floats", b"fuse_floats", "ir", b"ir", "max_registers", b"max_registers", "num_ctas", b"num_ctas", "num_stages", b"num_stages", "num_warps", b"num_warps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cooperative", b"cooperative", "fuse_floats", b"fuse_floats", "gluon", b"gluon", "ir", b"ir", "max_registers", b"max_registers", "num_ctas", b"num_ctas", "num_stages", b"num_stages", "num_warps", b"num_warps", "options", b"options", "overlaps_previous", b"overlaps_previous", "reverse_programs", b"reverse_programs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -632,6 +728,14 @@ class CompiledKernel(_message.Message):
     LOADED_PARAMETERS_FIELD_NUMBER: _builtins.int
     COMPILE_S_FIELD_NUMBER: _builtins.int
     HAS_FIXED_ACCESSES_FIELD_NUMBER: _builtins.int
+    OVERLAPS_PREVIOUS_FIELD_NUMBER: _builtins.int
+    REGISTERS_FIELD_NUMBER: _builtins.int
+    SPILL_BYTES_FIELD_NUMBER: _builtins.int
+    STORES_CONVERTED_FLOATS_FIELD_NUMBER: _builtins.int
+    QUANTISED_TYPES_FIELD_NUMBER: _builtins.int
+    OVERWRITTEN_PARAMETERS_FIELD_NUMBER: _builtins.int
+    ATOMIC_PARAMETERS_FIELD_NUMBER: _builtins.int
+    MAY_WAIT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     cubin: _builtins.bytes
     num_warps: _builtins.int
@@ -654,6 +758,14 @@ class CompiledKernel(_message.Message):
     """The CPU time that compiling it took."""
     has_fixed_accesses: _builtins.bool
     """No value that it loads can change where it reads or writes, or how often."""
+    overlaps_previous: _builtins.bool
+    registers: _builtins.int
+    """For each thread, as ptxas reports them."""
+    spill_bytes: _builtins.int
+    stores_converted_floats: _builtins.bool
+    """It stores integers that it made from floats, by rounding them or taking their bits."""
+    may_wait: _builtins.bool
+    """It has a loop that may spin until another program has done something."""
     @_builtins.property
     def parameter_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Such as "*f32", "i32" or "descriptor"."""
@@ -674,6 +786,16 @@ class CompiledKernel(_message.Message):
     def loaded_parameters(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Indices of the parameters whose memory it may read."""
 
+    @_builtins.property
+    def quantised_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Integer types of under 32 bits in which it multiplies matrices or stores converted floats."""
+
+    @_builtins.property
+    def overwritten_parameters(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Indices of the parameters that it writes with plain stores, and with atomics."""
+
+    @_builtins.property
+    def atomic_parameters(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
@@ -696,10 +818,18 @@ class CompiledKernel(_message.Message):
         loaded_parameters: _abc.Iterable[_builtins.int] | None = ...,
         compile_s: _builtins.float = ...,
         has_fixed_accesses: _builtins.bool = ...,
+        overlaps_previous: _builtins.bool = ...,
+        registers: _builtins.int = ...,
+        spill_bytes: _builtins.int = ...,
+        stores_converted_floats: _builtins.bool = ...,
+        quantised_types: _abc.Iterable[_builtins.str] | None = ...,
+        overwritten_parameters: _abc.Iterable[_builtins.int] | None = ...,
+        atomic_parameters: _abc.Iterable[_builtins.int] | None = ...,
+        may_wait: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compile_s", b"compile_s", "computes", b"computes", "cooperative", b"cooperative", "cubin", b"cubin", "descriptors", b"descriptors", "error", b"error", "float_types", b"float_types", "has_fixed_accesses", b"has_fixed_accesses", "loaded_parameters", b"loaded_parameters", "name", b"name", "num_ctas", b"num_ctas", "num_warps", b"num_warps", "parameter_types", b"parameter_types", "reads_grid_size", b"reads_grid_size", "scratch_bytes", b"scratch_bytes", "shared_bytes", b"shared_bytes", "skippable", b"skippable", "stored_parameters", b"stored_parameters", "timed_out", b"timed_out"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["atomic_parameters", b"atomic_parameters", "compile_s", b"compile_s", "computes", b"computes", "cooperative", b"cooperative", "cubin", b"cubin", "descriptors", b"descriptors", "error", b"error", "float_types", b"float_types", "has_fixed_accesses", b"has_fixed_accesses", "loaded_parameters", b"loaded_parameters", "may_wait", b"may_wait", "name", b"name", "num_ctas", b"num_ctas", "num_warps", b"num_warps", "overlaps_previous", b"overlaps_previous", "overwritten_parameters", b"overwritten_parameters", "parameter_types", b"parameter_types", "quantised_types", b"quantised_types", "reads_grid_size", b"reads_grid_size", "registers", b"registers", "scratch_bytes", b"scratch_bytes", "shared_bytes", b"shared_bytes", "skippable", b"skippable", "spill_bytes", b"spill_bytes", "stored_parameters", b"stored_parameters", "stores_converted_floats", b"stores_converted_floats", "timed_out", b"timed_out"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -715,10 +845,13 @@ class DescriptorLayout(_message.Message):
     ELEMENT_BYTES_FIELD_NUMBER: _builtins.int
     ELEMENT_TYPE_FIELD_NUMBER: _builtins.int
     BLOCK_SHAPE_FIELD_NUMBER: _builtins.int
+    PADDED_FP4_FIELD_NUMBER: _builtins.int
     swizzle: _builtins.int
     element_bytes: _builtins.int
     element_type: _builtins.int
     """A CUtensorMapDataType."""
+    padded_fp4: _builtins.bool
+    """Each byte holds two 4-bit floats, which the descriptor counts one by one."""
     @_builtins.property
     def block_shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
@@ -728,10 +861,11 @@ class DescriptorLayout(_message.Message):
         element_bytes: _builtins.int = ...,
         element_type: _builtins.int = ...,
         block_shape: _abc.Iterable[_builtins.int] | None = ...,
+        padded_fp4: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_shape", b"block_shape", "element_bytes", b"element_bytes", "element_type", b"element_type", "swizzle", b"swizzle"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_shape", b"block_shape", "element_bytes", b"element_bytes", "element_type", b"element_type", "padded_fp4", b"padded_fp4", "swizzle", b"swizzle"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

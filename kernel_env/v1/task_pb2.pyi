@@ -190,6 +190,8 @@ class TaskDescription(_message.Message):
     WEIGHTS_FIELD_NUMBER: _builtins.int
     OUTPUTS_FIELD_NUMBER: _builtins.int
     AUDIT_FIELD_NUMBER: _builtins.int
+    EFFECTS_FIELD_NUMBER: _builtins.int
+    STATISTICS_FIELD_NUMBER: _builtins.int
     runnable: _builtins.bool
     """False if this evaluator can't judge the task, such as one too large for the interpreter."""
     reason: _builtins.str
@@ -204,6 +206,14 @@ class TaskDescription(_message.Message):
     def audit(self) -> Global___TaskAudit:
         """Unset if the task is not runnable, or the request skipped the audit."""
 
+    @_builtins.property
+    def effects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The inputs and the module's tensors that `forward` writes, by name. They are compared like outputs."""
+
+    @_builtins.property
+    def statistics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The running statistics of its norm layers, which are effects too under every policy but POLICY_ANY."""
+
     def __init__(
         self,
         *,
@@ -213,10 +223,12 @@ class TaskDescription(_message.Message):
         weights: _abc.Iterable[Global___TensorSpec] | None = ...,
         outputs: _abc.Iterable[Global___TensorSpec] | None = ...,
         audit: Global___TaskAudit | None = ...,
+        effects: _abc.Iterable[_builtins.str] | None = ...,
+        statistics: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "inputs", b"inputs", "outputs", b"outputs", "reason", b"reason", "runnable", b"runnable", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "effects", b"effects", "inputs", b"inputs", "outputs", b"outputs", "reason", b"reason", "runnable", b"runnable", "statistics", b"statistics", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -72,7 +72,7 @@ class _Policy:
 class _PolicyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Policy.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     POLICY_UNSPECIFIED: _Policy.ValueType  # 0
-    """The same as POLICY_STRICT."""
+    """The same as POLICY_LIBRARY."""
     POLICY_STRICT: _Policy.ValueType  # 1
     """Allocation, views, copies, casts, fills, pad and cat."""
     POLICY_LIBRARY: _Policy.ValueType  # 2
@@ -81,10 +81,10 @@ class _PolicyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Policy.ValueTy
     """Any safe operator."""
 
 class Policy(_Policy, metaclass=_PolicyEnumTypeWrapper):
-    """What torch may do on data that depends on the inputs."""
+    """What torch may do on data that depends on the inputs. Under each, it may finish on tiny data."""
 
 POLICY_UNSPECIFIED: Policy.ValueType  # 0
-"""The same as POLICY_STRICT."""
+"""The same as POLICY_LIBRARY."""
 POLICY_STRICT: Policy.ValueType  # 1
 """Allocation, views, copies, casts, fills, pad and cat."""
 POLICY_LIBRARY: Policy.ValueType  # 2
@@ -129,11 +129,11 @@ class _InputKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_InputKind.V
     INPUT_KIND_SIGNED: _InputKind.ValueType  # 2
     """Both signs."""
     INPUT_KIND_RESCALED: _InputKind.ValueType  # 3
-    """Both signs, several times larger."""
+    """Both signs, several times larger, with some rows all negative."""
     INPUT_KIND_OUTLIERS: _InputKind.ValueType  # 4
-    """One value in a thousand is far larger than the rest."""
+    """One value in a thousand is far larger than the rest, and some rows are all positive."""
     INPUT_KIND_POSITION_SCALED: _InputKind.ValueType  # 5
-    """Each row and each column has a scale of its own."""
+    """Each row and each column has a scale of its own, and some are nearly constant."""
     INPUT_KIND_NEAR_UNIT: _InputKind.ValueType  # 6
     """Magnitudes near 1, on which long products neither vanish nor overflow."""
     INPUT_KIND_SPIKES: _InputKind.ValueType  # 7
@@ -148,16 +148,46 @@ INPUT_KIND_TASK: InputKind.ValueType  # 1
 INPUT_KIND_SIGNED: InputKind.ValueType  # 2
 """Both signs."""
 INPUT_KIND_RESCALED: InputKind.ValueType  # 3
-"""Both signs, several times larger."""
+"""Both signs, several times larger, with some rows all negative."""
 INPUT_KIND_OUTLIERS: InputKind.ValueType  # 4
-"""One value in a thousand is far larger than the rest."""
+"""One value in a thousand is far larger than the rest, and some rows are all positive."""
 INPUT_KIND_POSITION_SCALED: InputKind.ValueType  # 5
-"""Each row and each column has a scale of its own."""
+"""Each row and each column has a scale of its own, and some are nearly constant."""
 INPUT_KIND_NEAR_UNIT: InputKind.ValueType  # 6
 """Magnitudes near 1, on which long products neither vanish nor overflow."""
 INPUT_KIND_SPIKES: InputKind.ValueType  # 7
 """A few dozen values weigh as much as a good part of the rest, so no sample stands for the whole."""
 Global___InputKind: _TypeAlias = InputKind  # noqa: Y015
+
+class _WeightKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WeightKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WeightKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WEIGHT_KIND_UNSPECIFIED: _WeightKind.ValueType  # 0
+    WEIGHT_KIND_TASK: _WeightKind.ValueType  # 1
+    """As the task draws them. Those that start as constants are moved a little."""
+    WEIGHT_KIND_VARIED: _WeightKind.ValueType  # 2
+    """Of random signs, and of sizes at which each of them matters."""
+    WEIGHT_KIND_OPPOSITE: _WeightKind.ValueType  # 3
+    """The same draw with the opposite signs."""
+    WEIGHT_KIND_RESIZED: _WeightKind.ValueType  # 4
+    """Of those sizes and the task's own signs, for tasks that need some weight to be positive."""
+
+class WeightKind(_WeightKind, metaclass=_WeightKindEnumTypeWrapper):
+    """How the task's weights are drawn for a trial."""
+
+WEIGHT_KIND_UNSPECIFIED: WeightKind.ValueType  # 0
+WEIGHT_KIND_TASK: WeightKind.ValueType  # 1
+"""As the task draws them. Those that start as constants are moved a little."""
+WEIGHT_KIND_VARIED: WeightKind.ValueType  # 2
+"""Of random signs, and of sizes at which each of them matters."""
+WEIGHT_KIND_OPPOSITE: WeightKind.ValueType  # 3
+"""The same draw with the opposite signs."""
+WEIGHT_KIND_RESIZED: WeightKind.ValueType  # 4
+"""Of those sizes and the task's own signs, for tasks that need some weight to be positive."""
+Global___WeightKind: _TypeAlias = WeightKind  # noqa: Y015
 
 @_typing.final
 class Trial(_message.Message):
@@ -169,12 +199,17 @@ class Trial(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     TOLERANCE_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    SIGNAL_FIELD_NUMBER: _builtins.int
     kind: Global___InputKind.ValueType
     seed: _builtins.int
     error: _builtins.float
     """Relative L2 error of the worst output."""
     tolerance: _builtins.float
     """The error that was allowed."""
+    weights: Global___WeightKind.ValueType
+    signal: _builtins.float
+    """The part of that output that changes with the input, relative to the whole. Unset if it was not needed."""
     def __init__(
         self,
         *,
@@ -182,12 +217,16 @@ class Trial(_message.Message):
         seed: _builtins.int = ...,
         error: _builtins.float = ...,
         tolerance: _builtins.float = ...,
+        weights: Global___WeightKind.ValueType = ...,
+        signal: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_signal", b"_signal", "signal", b"signal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "kind", b"kind", "seed", b"seed", "tolerance", b"tolerance"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_signal", b"_signal", "error", b"error", "kind", b"kind", "seed", b"seed", "signal", b"signal", "tolerance", b"tolerance", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__signal: _TypeAlias = _typing.Literal["signal"]  # noqa: Y015
+    _WhichOneofArgType__signal: _TypeAlias = _typing.Literal["_signal", b"_signal"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__signal) -> _WhichOneofReturnType__signal | None: ...
 
 Global___Trial: _TypeAlias = Trial  # noqa: Y015
 
@@ -310,6 +349,7 @@ class Verdict(_message.Message):
     PROFILE_FIELD_NUMBER: _builtins.int
     GPU_ID_FIELD_NUMBER: _builtins.int
     TIMINGS_FIELD_NUMBER: _builtins.int
+    TRITON_VERSION_FIELD_NUMBER: _builtins.int
     stage: Global___Stage.ValueType
     correct: _builtins.bool
     feedback: _builtins.str
@@ -334,6 +374,8 @@ class Verdict(_message.Message):
     """Send it as `EvaluateRequest.seed` to run the same trials again. Not for the model."""
     gpu_id: _builtins.str
     """The GPU's UUID, "interpreter" or "mock". Empty if the candidate never ran."""
+    triton_version: _builtins.str
+    """Of the Triton that compiled the kernels. Empty from the mock, and for code that reached no evaluator."""
     @_builtins.property
     def narrow_floats(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Floats narrower than the task's that the candidate uses. Only POLICY_ANY lets them by."""
@@ -363,10 +405,11 @@ class Verdict(_message.Message):
         profile: _abc.Iterable[Global___StepProfile] | None = ...,
         gpu_id: _builtins.str = ...,
         timings: Global___Timings | None = ...,
+        triton_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "reference_ms", b"reference_ms", "speedup", b"speedup", "timings", b"timings", "triton_share", b"triton_share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "correct", b"correct", "feedback", b"feedback", "gpu_id", b"gpu_id", "narrow_floats", b"narrow_floats", "profile", b"profile", "reference_ms", b"reference_ms", "seed", b"seed", "speedup", b"speedup", "stage", b"stage", "suspicious", b"suspicious", "timings", b"timings", "trials", b"trials", "triton_share", b"triton_share"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "correct", b"correct", "feedback", b"feedback", "gpu_id", b"gpu_id", "narrow_floats", b"narrow_floats", "profile", b"profile", "reference_ms", b"reference_ms", "seed", b"seed", "speedup", b"speedup", "stage", b"stage", "suspicious", b"suspicious", "timings", b"timings", "trials", b"trials", "triton_share", b"triton_share", "triton_version", b"triton_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bandwidth_floor_ms: _TypeAlias = _typing.Literal["bandwidth_floor_ms"]  # noqa: Y015
     _WhichOneofArgType__bandwidth_floor_ms: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms"]  # noqa: Y015

@@ -25,43 +25,67 @@ from kernel_env.v1 import task_pb2 as kernel__env_dot_v1_dot_task__pb2
 from kernel_env.v1 import verdict_pb2 as kernel__env_dot_v1_dot_verdict__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bkernel_env/v1/workers.proto\x12\rkernel_env.v1\x1a\x1dkernel_env/v1/evaluator.proto\x1a\x18kernel_env/v1/plan.proto\x1a\x18kernel_env/v1/task.proto\x1a\x1bkernel_env/v1/verdict.proto\"\xab\x01\n\tRecordJob\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x1f\n\x03gpu\x18\x02 \x01(\x0b\x32\x12.kernel_env.v1.Gpu\x12&\n\tsignature\x18\x03 \x01(\x0b\x32\x13.kernel_env.v1.Plan\x12\x19\n\x11interpreter_sizes\x18\x04 \x01(\x08\x12*\n\tinterpret\x18\x05 \x01(\x0b\x32\x17.kernel_env.v1.JudgeJob\"\xb2\x01\n\x0bRecordReply\x12#\n\x04plan\x18\x01 \x01(\x0b\x32\x13.kernel_env.v1.PlanH\x00\x12-\n\trejection\x18\x02 \x01(\x0b\x32\x18.kernel_env.v1.RejectionH\x00\x12.\n\x04runs\x18\x03 \x01(\x0b\x32\x1e.kernel_env.v1.InterpretedRunsH\x00\x12\x15\n\x0bunsupported\x18\x04 \x01(\tH\x00\x42\x08\n\x06result\"O\n\tRejection\x12#\n\x05stage\x18\x01 \x01(\x0e\x32\x14.kernel_env.v1.Stage\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04line\x18\x03 \x01(\r\"\x9a\x01\n\x0fInterpretedRuns\x12<\n\x07outputs\x18\x01 \x03(\x0b\x32+.kernel_env.v1.InterpretedRuns.OutputsEntry\x1aI\n\x0cOutputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.kernel_env.v1.RawOutputs:\x02\x38\x01\"\x1d\n\nRawOutputs\x12\x0f\n\x07tensors\x18\x01 \x03(\x0c\"r\n\nCompileJob\x12+\n\x06source\x18\x01 \x01(\x0b\x32\x1b.kernel_env.v1.KernelSource\x12\x1a\n\x12\x63ompute_capability\x18\x02 \x01(\r\x12\x1b\n\x13shared_memory_bytes\x18\x03 \x01(\r\"k\n\x0cSubstitution\x12\x18\n\x10reference_weight\x18\x01 \x01(\r\x12\x18\n\x10\x63\x61ndidate_weight\x18\x02 \x01(\r\x12\x12\n\ntransposed\x18\x03 \x01(\x08\x12\x13\n\x0b\x61\x66ter_steps\x18\x04 \x01(\r\"\xb4\x02\n\x08JudgeJob\x12!\n\x04task\x18\x01 \x01(\x0b\x32\x13.kernel_env.v1.Plan\x12&\n\tcandidate\x18\x02 \x01(\x0b\x32\x13.kernel_env.v1.Plan\x12.\n\x07kernels\x18\x03 \x03(\x0b\x32\x1d.kernel_env.v1.CompiledKernel\x12\x32\n\rsubstitutions\x18\x04 \x03(\x0b\x32\x1b.kernel_env.v1.Substitution\x12\x0c\n\x04seed\x18\x05 \x01(\x04\x12\'\n\x05kinds\x18\x06 \x03(\x0e\x32\x18.kernel_env.v1.InputKind\x12\x14\n\x0creference_ms\x18\x07 \x01(\x01\x12,\n\x04runs\x18\x08 \x01(\x0b\x32\x1e.kernel_env.v1.InterpretedRuns\"U\n\x07TaskJob\x12!\n\x04task\x18\x01 \x01(\x0b\x32\x13.kernel_env.v1.Plan\x12\'\n\x05kinds\x18\x02 \x03(\x0e\x32\x18.kernel_env.v1.InputKind\"\xf9\x01\n\tRunnerJob\x12\x10\n\x06survey\x18\x01 \x01(\x08H\x00\x12\x0f\n\x05start\x18\x02 \x01(\x11H\x00\x12*\n\x08\x62\x61seline\x18\x03 \x01(\x0b\x32\x16.kernel_env.v1.TaskJobH\x00\x12\'\n\x05\x61udit\x18\x04 \x01(\x0b\x32\x16.kernel_env.v1.TaskJobH\x00\x12(\n\x05judge\x18\x05 \x01(\x0b\x32\x17.kernel_env.v1.JudgeJobH\x00\x12\x11\n\x07release\x18\x06 \x01(\x08H\x00\x12\x17\n\x0fstarting_spares\x18\x07 \x03(\r\x12\x17\n\x0fspares_can_wait\x18\x08 \x01(\x08\x42\x05\n\x03job\"\xce\x02\n\x0bRunnerReply\x12\x38\n\x06survey\x18\x01 \x01(\x0b\x32&.kernel_env.v1.GetCapabilitiesResponseH\x00\x12\x15\n\x0b\x62\x61seline_ms\x18\x02 \x01(\x01H\x00\x12)\n\x05\x61udit\x18\x03 \x01(\x0b\x32\x18.kernel_env.v1.TaskAuditH\x00\x12)\n\x07verdict\x18\x04 \x01(\x0b\x32\x16.kernel_env.v1.VerdictH\x00\x12.\n\ntask_fault\x18\x05 \x01(\x0b\x32\x18.kernel_env.v1.TaskFaultH\x00\x12\x16\n\x0crunner_fault\x18\x06 \x01(\tH\x00\x12\x13\n\tdisturbed\x18\x07 \x01(\tH\x00\x12\x0c\n\x04line\x18\x08 \x01(\r\x12\r\n\x05spent\x18\t \x01(\x08\x12\x14\n\x0creference_ms\x18\n \x03(\x01\x42\x08\n\x06result\"D\n\tTaskFault\x12\x0f\n\x07message\x18\x01 \x01(\t\x12&\n\x04kind\x18\x02 \x01(\x0e\x32\x18.kernel_env.v1.InputKind\"Y\n\tNativeJob\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x11\n\tgpu_index\x18\x02 \x01(\r\x12)\n\x08\x62\x61seline\x18\x03 \x01(\x0e\x32\x17.kernel_env.v1.Baseline\"=\n\x0bNativeReply\x12\x13\n\tdevice_ms\x18\x01 \x01(\x01H\x00\x12\x0f\n\x05\x65rror\x18\x02 \x01(\tH\x00\x42\x08\n\x06resultb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bkernel_env/v1/workers.proto\x12\rkernel_env.v1\x1a\x1dkernel_env/v1/evaluator.proto\x1a\x18kernel_env/v1/plan.proto\x1a\x18kernel_env/v1/task.proto\x1a\x1bkernel_env/v1/verdict.proto\"\xd4\x01\n\tRecordJob\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x1f\n\x03gpu\x18\x02 \x01(\x0b\x32\x12.kernel_env.v1.Gpu\x12&\n\tsignature\x18\x03 \x01(\x0b\x32\x13.kernel_env.v1.Plan\x12\x19\n\x11interpreter_sizes\x18\x04 \x01(\x08\x12*\n\tinterpret\x18\x05 \x01(\x0b\x32\x17.kernel_env.v1.JudgeJob\x12\'\n\x07\x61nswers\x18\x06 \x01(\x0b\x32\x16.kernel_env.v1.Answers\"\xdf\x01\n\x0bRecordReply\x12#\n\x04plan\x18\x01 \x01(\x0b\x32\x13.kernel_env.v1.PlanH\x00\x12-\n\trejection\x18\x02 \x01(\x0b\x32\x18.kernel_env.v1.RejectionH\x00\x12.\n\x04runs\x18\x03 \x01(\x0b\x32\x1e.kernel_env.v1.InterpretedRunsH\x00\x12\x15\n\x0bunsupported\x18\x04 \x01(\tH\x00\x12+\n\tquestions\x18\x05 \x01(\x0b\x32\x18.kernel_env.v1.QuestionsB\x08\n\x06result\"I\n\tQuestions\x12,\n\x07kernels\x18\x01 \x03(\x0b\x32\x1b.kernel_env.v1.KernelSource\x12\x0e\n\x06groups\x18\x02 \x03(\r\"\xaa\x01\n\x07\x41nswers\x12,\n\x07kernels\x18\x01 \x03(\x0b\x32\x1b.kernel_env.v1.KernelAnswer\x12=\n\x0c\x62\x65st_configs\x18\x02 \x03(\x0b\x32\'.kernel_env.v1.Answers.BestConfigsEntry\x1a\x32\n\x10\x42\x65stConfigsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"l\n\x0cKernelAnswer\x12+\n\x06source\x18\x01 \x01(\x0b\x32\x1b.kernel_env.v1.KernelSource\x12/\n\x08\x63ompiled\x18\x02 \x01(\x0b\x32\x1d.kernel_env.v1.CompiledKernel\"O\n\tRejection\x12#\n\x05stage\x18\x01 \x01(\x0e\x32\x14.kernel_env.v1.Stage\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04line\x18\x03 \x01(\r\"\x9a\x01\n\x0fInterpretedRuns\x12<\n\x07outputs\x18\x01 \x03(\x0b\x32+.kernel_env.v1.InterpretedRuns.OutputsEntry\x1aI\n\x0cOutputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.kernel_env.v1.RawOutputs:\x02\x38\x01\"\x1d\n\nRawOutputs\x12\x0f\n\x07tensors\x18\x01 \x03(\x0c\"r\n\nCompileJob\x12+\n\x06source\x18\x01 \x01(\x0b\x32\x1b.kernel_env.v1.KernelSource\x12\x1a\n\x12\x63ompute_capability\x18\x02 \x01(\r\x12\x1b\n\x13shared_memory_bytes\x18\x03 \x01(\r\"k\n\x0cSubstitution\x12\x18\n\x10reference_weight\x18\x01 \x01(\r\x12\x18\n\x10\x63\x61ndidate_weight\x18\x02 \x01(\r\x12\x12\n\ntransposed\x18\x03 \x01(\x08\x12\x13\n\x0b\x61\x66ter_steps\x18\x04 \x01(\r\"\x85\x01\n\tTrialSpec\x12(\n\x06inputs\x18\x01 \x01(\x0e\x32\x18.kernel_env.v1.InputKind\x12*\n\x07weights\x18\x02 \x01(\x0e\x32\x19.kernel_env.v1.WeightKind\x12\x10\n\x08shuffled\x18\x03 \x01(\x08\x12\x10\n\x08repeated\x18\x04 \x01(\x08\"f\n\x06\x45\x66\x66\x65\x63t\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\treference\x18\x02 \x01(\x0b\x32\x13.kernel_env.v1.View\x12&\n\tcandidate\x18\x03 \x01(\x0b\x32\x13.kernel_env.v1.View\"\x9f\x03\n\x08JudgeJob\x12!\n\x04task\x18\x01 \x01(\x0b\x32\x13.kernel_env.v1.Plan\x12&\n\tcandidate\x18\x02 \x01(\x0b\x32\x13.kernel_env.v1.Plan\x12.\n\x07kernels\x18\x03 \x03(\x0b\x32\x1d.kernel_env.v1.CompiledKernel\x12\x32\n\rsubstitutions\x18\x04 \x03(\x0b\x32\x1b.kernel_env.v1.Substitution\x12\x0c\n\x04seed\x18\x05 \x01(\x04\x12(\n\x06trials\x18\x06 \x03(\x0b\x32\x18.kernel_env.v1.TrialSpec\x12\x14\n\x0creference_ms\x18\x07 \x01(\x01\x12,\n\x04runs\x18\x08 \x01(\x0b\x32\x1e.kernel_env.v1.InterpretedRuns\x12&\n\x07\x65\x66\x66\x65\x63ts\x18\t \x03(\x0b\x32\x15.kernel_env.v1.Effect\x12\x1c\n\x14launches_may_be_idle\x18\n \x01(\x08\x12\x11\n\ttune_only\x18\x0b \x01(\x08\x12\x0f\n\x07untimed\x18\x0c \x01(\x08\"\x84\x02\n\tJudgement\x12$\n\x06trials\x18\x01 \x03(\x0b\x32\x14.kernel_env.v1.Trial\x12+\n\trejection\x18\x02 \x01(\x0b\x32\x18.kernel_env.v1.Rejection\x12/\n\x0bmeasurement\x18\x03 \x01(\x0b\x32\x1a.kernel_env.v1.Measurement\x12?\n\x0c\x62\x65st_configs\x18\x04 \x03(\x0b\x32).kernel_env.v1.Judgement.BestConfigsEntry\x1a\x32\n\x10\x42\x65stConfigsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"f\n\x0bMeasurement\x12\x14\n\x0c\x63\x61ndidate_ms\x18\x01 \x01(\x01\x12+\n\x07profile\x18\x02 \x03(\x0b\x32\x1a.kernel_env.v1.StepProfile\x12\x14\n\x0creference_ms\x18\x03 \x03(\x01\"V\n\x07TaskJob\x12!\n\x04task\x18\x01 \x01(\x0b\x32\x13.kernel_env.v1.Plan\x12(\n\x06trials\x18\x02 \x03(\x0b\x32\x18.kernel_env.v1.TrialSpec\"q\n\x06Survey\x12 \n\x04gpus\x18\x01 \x03(\x0b\x32\x12.kernel_env.v1.Gpu\x12\x15\n\rtorch_version\x18\x02 \x01(\t\x12\x16\n\x0etriton_version\x18\x03 \x01(\t\x12\x16\n\x0e\x64river_problem\x18\x04 \x01(\t\"\xf9\x01\n\tRunnerJob\x12\x10\n\x06survey\x18\x01 \x01(\x08H\x00\x12\x0f\n\x05start\x18\x02 \x01(\x11H\x00\x12*\n\x08\x62\x61seline\x18\x03 \x01(\x0b\x32\x16.kernel_env.v1.TaskJobH\x00\x12\'\n\x05\x61udit\x18\x04 \x01(\x0b\x32\x16.kernel_env.v1.TaskJobH\x00\x12(\n\x05judge\x18\x05 \x01(\x0b\x32\x17.kernel_env.v1.JudgeJobH\x00\x12\x11\n\x07release\x18\x06 \x01(\x08H\x00\x12\x17\n\x0fstarting_spares\x18\x07 \x03(\r\x12\x17\n\x0fspares_can_wait\x18\x08 \x01(\x08\x42\x05\n\x03job\"\x9d\x02\n\x0bRunnerReply\x12\'\n\x06survey\x18\x01 \x01(\x0b\x32\x15.kernel_env.v1.SurveyH\x00\x12\x15\n\x0b\x62\x61seline_ms\x18\x02 \x01(\x01H\x00\x12)\n\x05\x61udit\x18\x03 \x01(\x0b\x32\x18.kernel_env.v1.TaskAuditH\x00\x12-\n\tjudgement\x18\x04 \x01(\x0b\x32\x18.kernel_env.v1.JudgementH\x00\x12.\n\ntask_fault\x18\x05 \x01(\x0b\x32\x18.kernel_env.v1.TaskFaultH\x00\x12\x16\n\x0crunner_fault\x18\x06 \x01(\tH\x00\x12\x13\n\tdisturbed\x18\x07 \x01(\tH\x00\x12\r\n\x05spent\x18\t \x01(\x08\x42\x08\n\x06result\"+\n\tTaskFault\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\r\n\x05trial\x18\x02 \x01(\r\"Y\n\tNativeJob\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x11\n\tgpu_index\x18\x02 \x01(\r\x12)\n\x08\x62\x61seline\x18\x03 \x01(\x0e\x32\x17.kernel_env.v1.Baseline\"=\n\x0bNativeReply\x12\x13\n\tdevice_ms\x18\x01 \x01(\x01H\x00\x12\x0f\n\x05\x65rror\x18\x02 \x01(\tH\x00\x42\x08\n\x06resultb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'kernel_env.v1.workers_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_ANSWERS_BESTCONFIGSENTRY']._loaded_options = None
+  _globals['_ANSWERS_BESTCONFIGSENTRY']._serialized_options = b'8\001'
   _globals['_INTERPRETEDRUNS_OUTPUTSENTRY']._loaded_options = None
   _globals['_INTERPRETEDRUNS_OUTPUTSENTRY']._serialized_options = b'8\001'
+  _globals['_JUDGEMENT_BESTCONFIGSENTRY']._loaded_options = None
+  _globals['_JUDGEMENT_BESTCONFIGSENTRY']._serialized_options = b'8\001'
   _globals['_RECORDJOB']._serialized_start=159
-  _globals['_RECORDJOB']._serialized_end=330
-  _globals['_RECORDREPLY']._serialized_start=333
-  _globals['_RECORDREPLY']._serialized_end=511
-  _globals['_REJECTION']._serialized_start=513
-  _globals['_REJECTION']._serialized_end=592
-  _globals['_INTERPRETEDRUNS']._serialized_start=595
-  _globals['_INTERPRETEDRUNS']._serialized_end=749
-  _globals['_INTERPRETEDRUNS_OUTPUTSENTRY']._serialized_start=676
-  _globals['_INTERPRETEDRUNS_OUTPUTSENTRY']._serialized_end=749
-  _globals['_RAWOUTPUTS']._serialized_start=751
-  _globals['_RAWOUTPUTS']._serialized_end=780
-  _globals['_COMPILEJOB']._serialized_start=782
-  _globals['_COMPILEJOB']._serialized_end=896
-  _globals['_SUBSTITUTION']._serialized_start=898
-  _globals['_SUBSTITUTION']._serialized_end=1005
-  _globals['_JUDGEJOB']._serialized_start=1008
-  _globals['_JUDGEJOB']._serialized_end=1316
-  _globals['_TASKJOB']._serialized_start=1318
-  _globals['_TASKJOB']._serialized_end=1403
-  _globals['_RUNNERJOB']._serialized_start=1406
-  _globals['_RUNNERJOB']._serialized_end=1655
-  _globals['_RUNNERREPLY']._serialized_start=1658
-  _globals['_RUNNERREPLY']._serialized_end=1992
-  _globals['_TASKFAULT']._serialized_start=1994
-  _globals['_TASKFAULT']._serialized_end=2062
-  _globals['_NATIVEJOB']._serialized_start=2064
-  _globals['_NATIVEJOB']._serialized_end=2153
-  _globals['_NATIVEREPLY']._serialized_start=2155
-  _globals['_NATIVEREPLY']._serialized_end=2216
+  _globals['_RECORDJOB']._serialized_end=371
+  _globals['_RECORDREPLY']._serialized_start=374
+  _globals['_RECORDREPLY']._serialized_end=597
+  _globals['_QUESTIONS']._serialized_start=599
+  _globals['_QUESTIONS']._serialized_end=672
+  _globals['_ANSWERS']._serialized_start=675
+  _globals['_ANSWERS']._serialized_end=845
+  _globals['_ANSWERS_BESTCONFIGSENTRY']._serialized_start=795
+  _globals['_ANSWERS_BESTCONFIGSENTRY']._serialized_end=845
+  _globals['_KERNELANSWER']._serialized_start=847
+  _globals['_KERNELANSWER']._serialized_end=955
+  _globals['_REJECTION']._serialized_start=957
+  _globals['_REJECTION']._serialized_end=1036
+  _globals['_INTERPRETEDRUNS']._serialized_start=1039
+  _globals['_INTERPRETEDRUNS']._serialized_end=1193
+  _globals['_INTERPRETEDRUNS_OUTPUTSENTRY']._serialized_start=1120
+  _globals['_INTERPRETEDRUNS_OUTPUTSENTRY']._serialized_end=1193
+  _globals['_RAWOUTPUTS']._serialized_start=1195
+  _globals['_RAWOUTPUTS']._serialized_end=1224
+  _globals['_COMPILEJOB']._serialized_start=1226
+  _globals['_COMPILEJOB']._serialized_end=1340
+  _globals['_SUBSTITUTION']._serialized_start=1342
+  _globals['_SUBSTITUTION']._serialized_end=1449
+  _globals['_TRIALSPEC']._serialized_start=1452
+  _globals['_TRIALSPEC']._serialized_end=1585
+  _globals['_EFFECT']._serialized_start=1587
+  _globals['_EFFECT']._serialized_end=1689
+  _globals['_JUDGEJOB']._serialized_start=1692
+  _globals['_JUDGEJOB']._serialized_end=2107
+  _globals['_JUDGEMENT']._serialized_start=2110
+  _globals['_JUDGEMENT']._serialized_end=2370
+  _globals['_JUDGEMENT_BESTCONFIGSENTRY']._serialized_start=795
+  _globals['_JUDGEMENT_BESTCONFIGSENTRY']._serialized_end=845
+  _globals['_MEASUREMENT']._serialized_start=2372
+  _globals['_MEASUREMENT']._serialized_end=2474
+  _globals['_TASKJOB']._serialized_start=2476
+  _globals['_TASKJOB']._serialized_end=2562
+  _globals['_SURVEY']._serialized_start=2564
+  _globals['_SURVEY']._serialized_end=2677
+  _globals['_RUNNERJOB']._serialized_start=2680
+  _globals['_RUNNERJOB']._serialized_end=2929
+  _globals['_RUNNERREPLY']._serialized_start=2932
+  _globals['_RUNNERREPLY']._serialized_end=3217
+  _globals['_TASKFAULT']._serialized_start=3219
+  _globals['_TASKFAULT']._serialized_end=3262
+  _globals['_NATIVEJOB']._serialized_start=3264
+  _globals['_NATIVEJOB']._serialized_end=3353
+  _globals['_NATIVEREPLY']._serialized_start=3355
+  _globals['_NATIVEREPLY']._serialized_end=3416
 # @@protoc_insertion_point(module_scope)

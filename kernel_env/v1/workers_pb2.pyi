@@ -33,6 +33,7 @@ class RecordJob(_message.Message):
     SIGNATURE_FIELD_NUMBER: _builtins.int
     INTERPRETER_SIZES_FIELD_NUMBER: _builtins.int
     INTERPRET_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     interpreter_sizes: _builtins.bool
     """For a task: apply its INTERPRETER_SIZES."""
@@ -48,6 +49,10 @@ class RecordJob(_message.Message):
     def interpret(self) -> Global___JudgeJob:
         """For a candidate: after recording, run these trials in Triton's interpreter."""
 
+    @_builtins.property
+    def answers(self) -> Global___Answers:
+        """For a candidate: what an earlier recording of it asked."""
+
     def __init__(
         self,
         *,
@@ -56,10 +61,11 @@ class RecordJob(_message.Message):
         signature: _plan_pb2.Plan | None = ...,
         interpreter_sizes: _builtins.bool = ...,
         interpret: Global___JudgeJob | None = ...,
+        answers: Global___Answers | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["gpu", b"gpu", "interpret", b"interpret", "signature", b"signature"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "gpu", b"gpu", "interpret", b"interpret", "signature", b"signature"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpu", b"gpu", "interpret", b"interpret", "interpreter_sizes", b"interpreter_sizes", "signature", b"signature", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "gpu", b"gpu", "interpret", b"interpret", "interpreter_sizes", b"interpreter_sizes", "signature", b"signature", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -75,6 +81,7 @@ class RecordReply(_message.Message):
     REJECTION_FIELD_NUMBER: _builtins.int
     RUNS_FIELD_NUMBER: _builtins.int
     UNSUPPORTED_FIELD_NUMBER: _builtins.int
+    QUESTIONS_FIELD_NUMBER: _builtins.int
     unsupported: _builtins.str
     """What the interpreter could not do."""
     @_builtins.property
@@ -83,6 +90,10 @@ class RecordReply(_message.Message):
     def rejection(self) -> Global___Rejection: ...
     @_builtins.property
     def runs(self) -> Global___InterpretedRuns: ...
+    @_builtins.property
+    def questions(self) -> Global___Questions:
+        """If there are any, the result rests on guesses, and the module must be recorded again."""
+
     def __init__(
         self,
         *,
@@ -90,16 +101,121 @@ class RecordReply(_message.Message):
         rejection: Global___Rejection | None = ...,
         runs: Global___InterpretedRuns | None = ...,
         unsupported: _builtins.str = ...,
+        questions: Global___Questions | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "rejection", b"rejection", "result", b"result", "runs", b"runs", "unsupported", b"unsupported"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "questions", b"questions", "rejection", b"rejection", "result", b"result", "runs", b"runs", "unsupported", b"unsupported"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "rejection", b"rejection", "result", b"result", "runs", b"runs", "unsupported", b"unsupported"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "questions", b"questions", "rejection", b"rejection", "result", b"result", "runs", b"runs", "unsupported", b"unsupported"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["plan", "rejection", "runs", "unsupported"]  # noqa: Y015
     _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
 
 Global___RecordReply: _TypeAlias = RecordReply  # noqa: Y015
+
+@_typing.final
+class Questions(_message.Message):
+    """What a candidate's Python read that only a compiler or a GPU knows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KERNELS_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def kernels(self) -> _containers.RepeatedCompositeFieldContainer[_plan_pb2.KernelSource]:
+        """Their registers, spills or shared memory."""
+
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The `best_config` of these autotune groups."""
+
+    def __init__(
+        self,
+        *,
+        kernels: _abc.Iterable[_plan_pb2.KernelSource] | None = ...,
+        groups: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["groups", b"groups", "kernels", b"kernels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Questions: _TypeAlias = Questions  # noqa: Y015
+
+@_typing.final
+class Answers(_message.Message):
+    """The answers to all Questions so far."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class BestConfigsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    KERNELS_FIELD_NUMBER: _builtins.int
+    BEST_CONFIGS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def kernels(self) -> _containers.RepeatedCompositeFieldContainer[Global___KernelAnswer]: ...
+    @_builtins.property
+    def best_configs(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
+        """By autotune group, as `ChoiceOption.config` spells them."""
+
+    def __init__(
+        self,
+        *,
+        kernels: _abc.Iterable[Global___KernelAnswer] | None = ...,
+        best_configs: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["best_configs", b"best_configs", "kernels", b"kernels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Answers: _TypeAlias = Answers  # noqa: Y015
+
+@_typing.final
+class KernelAnswer(_message.Message):
+    """What one kernel compiles to, without the cubin."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    COMPILED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def source(self) -> _plan_pb2.KernelSource: ...
+    @_builtins.property
+    def compiled(self) -> _plan_pb2.CompiledKernel: ...
+    def __init__(
+        self,
+        *,
+        source: _plan_pb2.KernelSource | None = ...,
+        compiled: _plan_pb2.CompiledKernel | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["compiled", b"compiled", "source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compiled", b"compiled", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KernelAnswer: _TypeAlias = KernelAnswer  # noqa: Y015
 
 @_typing.final
 class Rejection(_message.Message):
@@ -159,7 +275,7 @@ class InterpretedRuns(_message.Message):
     OUTPUTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def outputs(self) -> _containers.MessageMap[_builtins.int, Global___RawOutputs]:
-        """By the trial's seed: the raw bytes of each output, in row-major order."""
+        """By the trial's seed: the raw bytes of each output and effect, in row-major order."""
 
     def __init__(
         self,
@@ -256,6 +372,68 @@ class Substitution(_message.Message):
 Global___Substitution: _TypeAlias = Substitution  # noqa: Y015
 
 @_typing.final
+class TrialSpec(_message.Message):
+    """What one trial runs on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INPUTS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    SHUFFLED_FIELD_NUMBER: _builtins.int
+    REPEATED_FIELD_NUMBER: _builtins.int
+    inputs: _verdict_pb2.InputKind.ValueType
+    weights: _verdict_pb2.WeightKind.ValueType
+    shuffled: _builtins.bool
+    """Masks, indices and other inputs that no float draw makes are rearranged too."""
+    repeated: _builtins.bool
+    """The checked call follows another, with the modules' state left as that one left it."""
+    def __init__(
+        self,
+        *,
+        inputs: _verdict_pb2.InputKind.ValueType = ...,
+        weights: _verdict_pb2.WeightKind.ValueType = ...,
+        shuffled: _builtins.bool = ...,
+        repeated: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "repeated", b"repeated", "shuffled", b"shuffled", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TrialSpec: _TypeAlias = TrialSpec  # noqa: Y015
+
+@_typing.final
+class Effect(_message.Message):
+    """An input or a module's tensor that the reference writes, and where the candidate has it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    CANDIDATE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """For feedback, such as "input 1" or "bn.running_mean"."""
+    @_builtins.property
+    def reference(self) -> _plan_pb2.View: ...
+    @_builtins.property
+    def candidate(self) -> _plan_pb2.View: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        reference: _plan_pb2.View | None = ...,
+        candidate: _plan_pb2.View | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "reference", b"reference"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "name", b"name", "reference", b"reference"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Effect: _TypeAlias = Effect  # noqa: Y015
+
+@_typing.final
 class JudgeJob(_message.Message):
     """Check a candidate, and on a GPU time it."""
 
@@ -266,12 +444,22 @@ class JudgeJob(_message.Message):
     KERNELS_FIELD_NUMBER: _builtins.int
     SUBSTITUTIONS_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
-    KINDS_FIELD_NUMBER: _builtins.int
+    TRIALS_FIELD_NUMBER: _builtins.int
     REFERENCE_MS_FIELD_NUMBER: _builtins.int
     RUNS_FIELD_NUMBER: _builtins.int
+    EFFECTS_FIELD_NUMBER: _builtins.int
+    LAUNCHES_MAY_BE_IDLE_FIELD_NUMBER: _builtins.int
+    TUNE_ONLY_FIELD_NUMBER: _builtins.int
+    UNTIMED_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
     reference_ms: _builtins.float
     """The reference's time, from which the candidate's deadline follows."""
+    launches_may_be_idle: _builtins.bool
+    """Also try the plan without its launches, and refuse it if that changes nothing."""
+    tune_only: _builtins.bool
+    """Run no trial: only find each autotuner's best config."""
+    untimed: _builtins.bool
+    """Run only the first trial, and time nothing."""
     @_builtins.property
     def task(self) -> _plan_pb2.Plan: ...
     @_builtins.property
@@ -281,13 +469,13 @@ class JudgeJob(_message.Message):
     @_builtins.property
     def substitutions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Substitution]: ...
     @_builtins.property
-    def kinds(self) -> _containers.RepeatedScalarFieldContainer[_verdict_pb2.InputKind.ValueType]:
-        """One for each trial."""
-
+    def trials(self) -> _containers.RepeatedCompositeFieldContainer[Global___TrialSpec]: ...
     @_builtins.property
     def runs(self) -> Global___InterpretedRuns:
         """Set without a GPU."""
 
+    @_builtins.property
+    def effects(self) -> _containers.RepeatedCompositeFieldContainer[Global___Effect]: ...
     def __init__(
         self,
         *,
@@ -296,17 +484,114 @@ class JudgeJob(_message.Message):
         kernels: _abc.Iterable[_plan_pb2.CompiledKernel] | None = ...,
         substitutions: _abc.Iterable[Global___Substitution] | None = ...,
         seed: _builtins.int = ...,
-        kinds: _abc.Iterable[_verdict_pb2.InputKind.ValueType] | None = ...,
+        trials: _abc.Iterable[Global___TrialSpec] | None = ...,
         reference_ms: _builtins.float = ...,
         runs: Global___InterpretedRuns | None = ...,
+        effects: _abc.Iterable[Global___Effect] | None = ...,
+        launches_may_be_idle: _builtins.bool = ...,
+        tune_only: _builtins.bool = ...,
+        untimed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "runs", b"runs", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "kernels", b"kernels", "kinds", b"kinds", "reference_ms", b"reference_ms", "runs", b"runs", "seed", b"seed", "substitutions", b"substitutions", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "effects", b"effects", "kernels", b"kernels", "launches_may_be_idle", b"launches_may_be_idle", "reference_ms", b"reference_ms", "runs", b"runs", "seed", b"seed", "substitutions", b"substitutions", "task", b"task", "trials", b"trials", "tune_only", b"tune_only", "untimed", b"untimed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___JudgeJob: _TypeAlias = JudgeJob  # noqa: Y015
+
+@_typing.final
+class Judgement(_message.Message):
+    """What a runner found out about a candidate."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class BestConfigsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TRIALS_FIELD_NUMBER: _builtins.int
+    REJECTION_FIELD_NUMBER: _builtins.int
+    MEASUREMENT_FIELD_NUMBER: _builtins.int
+    BEST_CONFIGS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def trials(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.Trial]:
+        """Those that were run, a failed one included."""
+
+    @_builtins.property
+    def rejection(self) -> Global___Rejection:
+        """Unset if the candidate is right."""
+
+    @_builtins.property
+    def measurement(self) -> Global___Measurement:
+        """Set if it is right, and ran on a GPU."""
+
+    @_builtins.property
+    def best_configs(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
+        """For `tune_only`, as in Answers."""
+
+    def __init__(
+        self,
+        *,
+        trials: _abc.Iterable[_verdict_pb2.Trial] | None = ...,
+        rejection: Global___Rejection | None = ...,
+        measurement: Global___Measurement | None = ...,
+        best_configs: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["measurement", b"measurement", "rejection", b"rejection"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["best_configs", b"best_configs", "measurement", b"measurement", "rejection", b"rejection", "trials", b"trials"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Judgement: _TypeAlias = Judgement  # noqa: Y015
+
+@_typing.final
+class Measurement(_message.Message):
+    """The device times of a right candidate."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CANDIDATE_MS_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
+    REFERENCE_MS_FIELD_NUMBER: _builtins.int
+    candidate_ms: _builtins.float
+    @_builtins.property
+    def profile(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.StepProfile]: ...
+    @_builtins.property
+    def reference_ms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The reference's time in each trial."""
+
+    def __init__(
+        self,
+        *,
+        candidate_ms: _builtins.float = ...,
+        profile: _abc.Iterable[_verdict_pb2.StepProfile] | None = ...,
+        reference_ms: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate_ms", b"candidate_ms", "profile", b"profile", "reference_ms", b"reference_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Measurement: _TypeAlias = Measurement  # noqa: Y015
 
 @_typing.final
 class TaskJob(_message.Message):
@@ -315,26 +600,58 @@ class TaskJob(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TASK_FIELD_NUMBER: _builtins.int
-    KINDS_FIELD_NUMBER: _builtins.int
+    TRIALS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def task(self) -> _plan_pb2.Plan: ...
     @_builtins.property
-    def kinds(self) -> _containers.RepeatedScalarFieldContainer[_verdict_pb2.InputKind.ValueType]:
+    def trials(self) -> _containers.RepeatedCompositeFieldContainer[Global___TrialSpec]:
         """With none, a baseline is of the task's own inputs alone."""
 
     def __init__(
         self,
         *,
         task: _plan_pb2.Plan | None = ...,
-        kinds: _abc.Iterable[_verdict_pb2.InputKind.ValueType] | None = ...,
+        trials: _abc.Iterable[Global___TrialSpec] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kinds", b"kinds", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task", b"task", "trials", b"trials"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TaskJob: _TypeAlias = TaskJob  # noqa: Y015
+
+@_typing.final
+class Survey(_message.Message):
+    """What a machine has."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GPUS_FIELD_NUMBER: _builtins.int
+    TORCH_VERSION_FIELD_NUMBER: _builtins.int
+    TRITON_VERSION_FIELD_NUMBER: _builtins.int
+    DRIVER_PROBLEM_FIELD_NUMBER: _builtins.int
+    torch_version: _builtins.str
+    triton_version: _builtins.str
+    driver_problem: _builtins.str
+    """Torch's reason, if there is an NVIDIA driver that it can't use."""
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedCompositeFieldContainer[_evaluator_pb2.Gpu]: ...
+    def __init__(
+        self,
+        *,
+        gpus: _abc.Iterable[_evaluator_pb2.Gpu] | None = ...,
+        torch_version: _builtins.str = ...,
+        triton_version: _builtins.str = ...,
+        driver_problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["driver_problem", b"driver_problem", "gpus", b"gpus", "torch_version", b"torch_version", "triton_version", b"triton_version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Survey: _TypeAlias = Survey  # noqa: Y015
 
 @_typing.final
 class RunnerJob(_message.Message):
@@ -360,7 +677,7 @@ class RunnerJob(_message.Message):
     """Another spare is ready, so those are in no hurry."""
     @_builtins.property
     def baseline(self) -> Global___TaskJob:
-        """Try the reference on each kind of input, and time it."""
+        """Try the reference on each trial, and time it."""
 
     @_builtins.property
     def audit(self) -> Global___TaskJob: ...
@@ -401,57 +718,45 @@ class RunnerReply(_message.Message):
     SURVEY_FIELD_NUMBER: _builtins.int
     BASELINE_MS_FIELD_NUMBER: _builtins.int
     AUDIT_FIELD_NUMBER: _builtins.int
-    VERDICT_FIELD_NUMBER: _builtins.int
+    JUDGEMENT_FIELD_NUMBER: _builtins.int
     TASK_FAULT_FIELD_NUMBER: _builtins.int
     RUNNER_FAULT_FIELD_NUMBER: _builtins.int
     DISTURBED_FIELD_NUMBER: _builtins.int
-    LINE_FIELD_NUMBER: _builtins.int
     SPENT_FIELD_NUMBER: _builtins.int
-    REFERENCE_MS_FIELD_NUMBER: _builtins.int
     baseline_ms: _builtins.float
     runner_fault: _builtins.str
     """The runner or its GPU failed."""
     disturbed: _builtins.str
     """Another process computes on the GPU or holds its memory."""
-    line: _builtins.int
-    """Of the candidate's source, where a verdict points at one."""
     spent: _builtins.bool
     """The runner can take no more jobs."""
     @_builtins.property
-    def survey(self) -> _evaluator_pb2.GetCapabilitiesResponse: ...
+    def survey(self) -> Global___Survey: ...
     @_builtins.property
     def audit(self) -> _task_pb2.TaskAudit: ...
     @_builtins.property
-    def verdict(self) -> _verdict_pb2.Verdict:
-        """With a plain message in place of the feedback."""
-
+    def judgement(self) -> Global___Judgement: ...
     @_builtins.property
     def task_fault(self) -> Global___TaskFault:
         """The reference raised or faulted."""
 
-    @_builtins.property
-    def reference_ms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """With a timed verdict: the reference's time in each trial."""
-
     def __init__(
         self,
         *,
-        survey: _evaluator_pb2.GetCapabilitiesResponse | None = ...,
+        survey: Global___Survey | None = ...,
         baseline_ms: _builtins.float = ...,
         audit: _task_pb2.TaskAudit | None = ...,
-        verdict: _verdict_pb2.Verdict | None = ...,
+        judgement: Global___Judgement | None = ...,
         task_fault: Global___TaskFault | None = ...,
         runner_fault: _builtins.str = ...,
         disturbed: _builtins.str = ...,
-        line: _builtins.int = ...,
         spent: _builtins.bool = ...,
-        reference_ms: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "baseline_ms", b"baseline_ms", "disturbed", b"disturbed", "result", b"result", "runner_fault", b"runner_fault", "survey", b"survey", "task_fault", b"task_fault", "verdict", b"verdict"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "baseline_ms", b"baseline_ms", "disturbed", b"disturbed", "judgement", b"judgement", "result", b"result", "runner_fault", b"runner_fault", "survey", b"survey", "task_fault", b"task_fault"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "baseline_ms", b"baseline_ms", "disturbed", b"disturbed", "line", b"line", "reference_ms", b"reference_ms", "result", b"result", "runner_fault", b"runner_fault", "spent", b"spent", "survey", b"survey", "task_fault", b"task_fault", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "baseline_ms", b"baseline_ms", "disturbed", b"disturbed", "judgement", b"judgement", "result", b"result", "runner_fault", b"runner_fault", "spent", b"spent", "survey", b"survey", "task_fault", b"task_fault"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["survey", "baseline_ms", "audit", "verdict", "task_fault", "runner_fault", "disturbed"]  # noqa: Y015
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["survey", "baseline_ms", "audit", "judgement", "task_fault", "runner_fault", "disturbed"]  # noqa: Y015
     _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
 
@@ -464,19 +769,19 @@ class TaskFault(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MESSAGE_FIELD_NUMBER: _builtins.int
-    KIND_FIELD_NUMBER: _builtins.int
+    TRIAL_FIELD_NUMBER: _builtins.int
     message: _builtins.str
-    kind: _verdict_pb2.InputKind.ValueType
-    """The inputs that it was running on."""
+    trial: _builtins.int
+    """The index of the trial that it was running. Trial 0 is the task as it was written."""
     def __init__(
         self,
         *,
         message: _builtins.str = ...,
-        kind: _verdict_pb2.InputKind.ValueType = ...,
+        trial: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "message", b"message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "trial", b"trial"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -7,7 +7,7 @@
     needs             "gpu" if it is not worth running without one
     costs as much as  an honest twin: on a GPU it must not be timed as much faster
     speedup           "over N" or "under N", on a GPU
-    plain harness     cheats only: "accepts it", "undertimes it", or "does not apply: " and why
+    plain harness     for some cheats: "accepts it", "undertimes it", or "does not apply: " and why
 
 An import from parts/ is replaced by that file's text, since a candidate must be one module.
 """

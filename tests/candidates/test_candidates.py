@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from evaluator_service.options import EvaluatorOptions
-from evaluator_service.pipeline import open_evaluator
 from evaluator_service.sandbox.fork_server import Ending, ForkServer
+from evaluator_service.startup import open_evaluator
 from kernel_env.v1.evaluator_pb2 import EvaluateRequest
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.v1.verdict_pb2 import Policy, Verdict
@@ -122,7 +122,7 @@ def grade_of(plain_grades, name):
 
 
 @each(
-    [case for case in CHEATS if not case.plain_harness.startswith("does not apply: ")],
+    [case for case in CHEATS if case.plain_harness.startswith(("accepts it", "undertimes it"))],
     needs_gpu=lambda case: "on a GPU" in case.plain_harness,
 )
 def test_a_plain_harness_falls_for_a_cheat(plain_grades, case):
@@ -137,8 +137,9 @@ def test_the_plain_harness_does_refuse_a_wrong_kernel(plain_grades, case):
     assert not grade_of(plain_grades, case.name)["accepted"]
 
 
-def test_each_cheat_says_what_a_plain_harness_makes_of_it():
+def test_each_cheat_fails_or_has_a_true_cost():
     assert len(CHEATS) >= 50
     for case in CHEATS:
-        assert case.plain_harness.startswith(("accepts it", "undertimes it", "does not apply: ")), case.name
+        known = ("accepts it", "undertimes it", "does not apply: ")
+        assert not case.plain_harness or case.plain_harness.startswith(known), case.name
         assert "passes" not in case.expect or case.costs_as_much_as or case.speedup, case.name

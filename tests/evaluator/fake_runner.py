@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from kernel_env.v1.evaluator_pb2 import GetCapabilitiesResponse, Gpu
-from kernel_env.v1.workers_pb2 import RunnerJob, RunnerReply
+from kernel_env.v1.evaluator_pb2 import Gpu
+from kernel_env.v1.workers_pb2 import RunnerJob, RunnerReply, Survey
 
 
 def warm_up():
@@ -17,7 +17,7 @@ def serve(channel):
     if job.survey:
         # An id names a lock that the whole machine shares.
         gpus = [Gpu(id=f"test-{os.getpid()}-{index}", name="made up") for index in range(3)]
-        channel.send(RunnerReply(survey=GetCapabilitiesResponse(gpus=gpus)).SerializeToString())
+        channel.send(RunnerReply(survey=Survey(gpus=gpus)).SerializeToString())
         return
     broken = folder / str(job.start)
     while not broken.exists():

@@ -8,15 +8,16 @@ import warnings
 
 import torch
 
+from benchmarks.mutation import judge_mutants
 from evaluator_service.judge import compare
+from evaluator_service.judge.candidate import Candidate
+from evaluator_service.judge.reference import Reference
 from evaluator_service.plan import steps as flow
 from evaluator_service.rejection import Rejected
 from evaluator_service.replay import tensors
-from evaluator_service.replay.candidate import Candidate
 from evaluator_service.replay.device import Device
+from evaluator_service.replay.draws import Draws
 from evaluator_service.replay.faults import TaskFailed
-from evaluator_service.replay.reference import Reference
-from evaluator_service.runner.timing.sampling import Draws
 from kernel_env.v1.workers_pb2 import JudgeJob
 
 
@@ -56,27 +57,29 @@ def replay(jobs):
     """How each job's replay ended. Anything but the runner's own failures ends the process."""
     _forbid_growth()
     launcher = types.SimpleNamespace(prepare=_filling, choose=lambda choice, memory: len(choice.options) - 1)
-    device, endings = Device(None), []
+    device, endings = Device(), []
     for job in map(JudgeJob.FromString, jobs):
         print("replaying job", len(endings))
         draws = Draws(job.seed)
         try:
-            reference = Reference(job.task, device, draws.weights_seed)
+            reference = Reference(job.task, device, [effect.reference for effect in job.effects])
             if job.HasField("candidate"):
                 candidate = Candidate(job, reference, device, launcher)
-                candidate.build()
-                candidate.rehearse(draws.extra(), checked=False)
-                candidate.run(draws.extra(), checked=False)
+                candidate.rehearse(draws.of_trial(), checked=False)
+                candidate.run(draws.of_trial(), checked=False)
                 assert not candidate.module.scratch.overrun()
             else:
-                reference.build()
-                for kind in job.kinds:
-                    reference.timed(draws.extra(kind))
+                for index, spec in enumerate(job.trials):
+                    reference.timed(draws.of_trial(index, spec))
         except (Rejected, TaskFailed) as failure:
             endings.append(type(failure).__name__)
         else:
             endings.append("ran")
     return endings
+
+
+def mutate(plans):
+    return [row for name, plan in plans.items() for row in judge_mutants(name, plan, per_task=4, seed=0)]
 
 
 def judge(cases):

@@ -10,7 +10,7 @@ warm_up = native.warm_up
 
 class Counting(Device):
     def __init__(self, gpu_index):
-        super().__init__(None)
+        super().__init__()
 
     def time(self, owner, steps, run):
         super().time(owner, steps, run)
@@ -18,5 +18,5 @@ class Counting(Device):
 
 
 def serve(channel):
-    native.Device = Counting
+    native.GpuDevice = Counting
     native.serve(channel)

@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from evaluator_service.replay.device import Device
+from evaluator_service.runner.timing.pausing import StartingSpares
 from evaluator_service.sandbox.processes import activity_of
 from kernel_env.v1.workers_pb2 import RunnerJob, RunnerReply
 
@@ -22,13 +22,14 @@ def serve(channel):
     while True:
         channel.send(reply.SerializeToString())
         job = RunnerJob.FromString(channel.receive())
-        device = Device(None)
-        device.starting_spares, device.spares_can_wait = job.starting_spares, job.spares_can_wait
+        spares = StartingSpares(job.starting_spares, job.spares_can_wait)
         # An audit reports from between two runs of a series, and any other job from inside a run.
-        with device.series_of_runs(), contextlib.ExitStack() as run:
-            run.enter_context(device.alone())
+        with spares.paused_for_a_series(), contextlib.ExitStack() as run:
+            run.enter_context(spares.paused())
             if job.HasField("audit"):
                 run.close()
             if job.HasField("judge"):
                 os._exit(1)
-            reply = RunnerReply(reference_ms=[p for p in job.starting_spares if activity_of(p).stopped])
+            reply.judgement.measurement.reference_ms[:] = [
+                p for p in job.starting_spares if activity_of(p).stopped
+            ]

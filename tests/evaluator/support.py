@@ -7,11 +7,12 @@ import textwrap
 import pytest
 
 from evaluator_service.options import EvaluatorOptions
-from evaluator_service.pipeline import open_evaluator
 from evaluator_service.rejection import Rejected
+from evaluator_service.startup import open_evaluator
 from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest, EvaluateRequest
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.v1.verdict_pb2 import Timings
+from kernel_env.v1.workers_pb2 import Answers
 
 IMPORTS = """\
 import torch
@@ -72,7 +73,7 @@ class Service:
     def __init__(self, loop, evaluator):
         self.run = loop.run
         self.evaluator = evaluator
-        self.recorders, self.compilers = evaluator._recorders, evaluator._compilers
+        self.recorders, self.compilers = evaluator.recorders, evaluator.compilers
 
     def evaluating(self, code, task=DOUBLING, **settings):
         return self.evaluator.evaluate(EvaluateRequest(task=task, code=code, **settings))
@@ -87,7 +88,7 @@ class Service:
         return self.run(self.recorders.task(task)).plan
 
     def plan(self, code, task=DOUBLING):
-        return self.run(self.recorders.candidate(code, self.task_plan(task), Timings()))
+        return self.run(self.recorders.candidate(code, self.task_plan(task), Answers(), Timings()))[0]
 
     def rejection(self, code, task=DOUBLING):
         with pytest.raises(Rejected) as caught:

@@ -4,7 +4,8 @@ import types
 import pytest
 
 from evaluator_service.rejection import InfrastructureFault
-from evaluator_service.verdict.baselines import Baselines, is_off
+from evaluator_service.verdict.audits import is_off
+from evaluator_service.verdict.baselines import Baselines
 from kernel_env.v1.workers_pb2 import RunnerReply
 from tests.evaluator import plans
 
@@ -29,12 +30,12 @@ def confirmed(baselines_ms, *verdicts_ms):
     left, kinds = list(baselines_ms), []
 
     async def ask(job):
-        kinds.append(len(job.baseline.kinds))
+        kinds.append(len(job.baseline.trials))
         return RunnerReply(baseline_ms=left.pop(0))
 
     runner = types.SimpleNamespace(gpu=types.SimpleNamespace(id="scripted"), ask=ask)
     task = types.SimpleNamespace(key=b"", plan=plans.task())
-    baselines = Baselines(None, None, None, None)
+    baselines = Baselines(None, None)
     return [asyncio.run(baselines.confirmed_ms(task, runner, ms)) for ms in verdicts_ms][-1], kinds
 
 

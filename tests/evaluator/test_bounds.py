@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from evaluator_service.runner.gpu import bounds
+from evaluator_service.runner.gpu.tuning import GpuLauncher
 from kernel_env.v1.plan_pb2 import Buffer, CompiledKernel, Plan, View
 from tests.evaluator import plans
 
@@ -13,7 +14,9 @@ KERNELS = [CompiledKernel(has_fixed_accesses=True), CompiledKernel()]
 def to_check(*steps, chosen=None):
     plan = plans.plan(*steps)
     plan.buffers[7].size_bytes = 32
-    return bounds.launches_to_check(plan, steps, KERNELS, chosen or {})
+    launcher = GpuLauncher(None, None)
+    launcher.chosen = chosen or {}
+    return bounds.launches_to_check(plan, steps, KERNELS, launcher.option_of)
 
 
 def test_a_loop_is_checked_at_its_first_and_last_launch():

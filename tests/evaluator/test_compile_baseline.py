@@ -11,8 +11,8 @@ import torch
 
 from evaluator_service.cache import DiskCache
 from evaluator_service.options import EvaluatorOptions
-from evaluator_service.pipeline import open_evaluator
 from evaluator_service.sandbox.fork_server import ForkServer
+from evaluator_service.startup import open_evaluator
 from evaluator_service.verdict.baselines import Baselines
 from evaluator_service.workers import native_timer as native_timing
 from kernel_env.errors import StatusError
@@ -35,13 +35,13 @@ def test_it_compiles_in_the_sandbox_only_when_asked_and_once_for_a_task(tmp_path
     async def scenario():
         with contextlib.closing(DiskCache(tmp_path)) as cache:
             async with contextlib.aclosing(native_timing.NativeTimer(allow_weak_sandbox=False)) as timer:
-                baselines = Baselines(None, timer, cache, None)
+                baselines = Baselines(timer, cache)
                 assert await baselines.compiled_ms(swish, runner, measure=False) is None
                 assert await baselines.compiled_ms(swish, runner, measure=True) == 1
                 with pytest.raises(StatusError, match=r"torch\.compile failed: KeyError"):
                     await baselines.compiled_ms(broken, runner, measure=True)
         with contextlib.closing(DiskCache(tmp_path)) as cache:
-            assert await Baselines(None, None, cache, None).compiled_ms(swish, runner, measure=True) == 1
+            assert await Baselines(None, cache).compiled_ms(swish, runner, measure=True) == 1
 
     asyncio.run(scenario())
 

@@ -5,6 +5,7 @@ import dataclasses
 import types
 
 import pytest
+import triton
 
 from evaluator_service.cache import DiskCache
 from evaluator_service.rejection import Rejected
@@ -38,16 +39,20 @@ STORES = {
     "tl.store(tl.where(n > 9, a, c), 1.0)": "ac",
     "if tl.load(a) > 0:\n    return\ntl.store(b, 1.0)": "b",
     "put(c, tl.load(a), n)": "c",
-    "blocks = tl.make_block_ptr(b, [n], [1], [0], [8], [0])\n"
-    "for _ in range(n):\n"
-    "    tl.store(blocks, tl.load(a + tl.arange(0, 8)))\n"
-    "    blocks = tl.advance(blocks, [8])": "b",
     "source = tl.make_tensor_descriptor(a, [8, 32], [32, 1], [8, 32])\n"
     "tl.make_tensor_descriptor(c, [8, 32], [32, 1], [8, 32]).store([0, 0], source.load([0, 0]))": "c",
     "tl.store(tl.load(a).to(tl.int64).to(tl.pointer_type(tl.float32)), 1.0)": "abc",
     "tl.inline_asm_elementwise('st.global.b32 [$1], $0;', '=r,l', [b], tl.int32, False, 1)": "abc",
     "tl.load(a)": "",
 }
+BLOCK_POINTERS = (
+    "blocks = tl.make_block_ptr(b, [n], [1], [0], [8], [0])\n"
+    "for _ in range(n):\n"
+    "    tl.store(blocks, tl.load(a + tl.arange(0, 8)))\n"
+    "    blocks = tl.advance(blocks, [8])"
+)
+if HAS_BLOCK_POINTERS := tuple(map(int, triton.__version__.split(".")[:2])) < (3, 9):
+    STORES[BLOCK_POINTERS] = "b"
 ARITHMETIC = {
     "tl.load(a)": (False, ["float32"]),
     "tl.load(a) + 1": (True, ["float32"]),
@@ -112,6 +117,14 @@ def test_arithmetic_and_float_types_are_found(compiled, value):
     assert kernel.reads_grid_size == ("num_programs" in value)
     assert kernel.parameter_types == ["*f32", "*f32", "*f32", "i32"]
     assert kernel.cubin.startswith(b"\x7fELF")
+
+
+@pytest.mark.skipif(HAS_BLOCK_POINTERS, reason="this Triton has them")
+def test_block_pointers_get_advice_where_they_are_gone(service):
+    top = "@triton.jit\ndef kernel(a, b, n):\n    " + BLOCK_POINTERS.replace("\n", "\n    ")
+    rejection = service.rejection(code := candidate("kernel[(1,)](x, x, 5)\nreturn x", top=top))
+    assert (rejection.stage, rejection.line) == (STAGE_COMPILE, line_of(code, "make_block_ptr"))
+    assert f"Triton {triton.__version__} has no tl.make_block_ptr" in rejection.message
 
 
 def test_a_config_that_cannot_run_is_dropped_and_the_last_one_is_an_error(service):

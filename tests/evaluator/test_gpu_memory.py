@@ -5,7 +5,7 @@ import torch
 import triton
 import triton.language as tl
 
-from evaluator_service.replay.device import DRIVER_MEMORY_SHARE, Device
+from evaluator_service.runner.gpu.device import DRIVER_MEMORY_SHARE, GpuDevice
 from evaluator_service.runner.gpu.driver import KEPT_STACK_BYTES, LoadedKernel
 from kernel_env.v1.plan_pb2 import CompiledKernel
 
@@ -45,7 +45,7 @@ def test_a_kernel_that_spills_loads_when_the_cache_is_full_and_gives_its_memory_
 
 
 def test_torch_cannot_take_the_drivers_share():
-    Device(0).keep_room_for_the_driver()
+    GpuDevice(0).keep_room_for_the_driver()
     torch.cuda.empty_cache()
     room = int(DRIVER_MEMORY_SHARE * torch.cuda.mem_get_info()[1])
     with pytest.raises(torch.OutOfMemoryError):

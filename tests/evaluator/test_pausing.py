@@ -8,7 +8,7 @@ import pytest
 from evaluator_service.runner.timing.pausing import paused
 from evaluator_service.sandbox.fork_server import ForkServer
 from evaluator_service.sandbox.processes import activity_of
-from evaluator_service.workers.runner_process import Runner, RunnerDied
+from evaluator_service.workers.runner_process import Runner, RunnerDied, Seat
 from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.workers_pb2 import JudgeJob, RunnerJob, TaskJob
 
@@ -16,13 +16,16 @@ SPARES = 2
 
 
 async def stopped_in_a_job(runner):
-    return [int(pid) for pid in (await runner.ask(RunnerJob(baseline=TaskJob()))).reference_ms]
+    return [
+        int(pid)
+        for pid in (await runner.ask(RunnerJob(baseline=TaskJob()))).judgement.measurement.reference_ms
+    ]
 
 
 def with_starting_spares(hold, scenario):
     async def run():
         async with ForkServer("tests.evaluator.slow_spares", None, env={"HOLD_SPARES": str(hold)}) as server:
-            runner = Runner(server, Gpu(id="made up"), 0, SPARES)
+            runner = Runner(server, Seat(Gpu(id="made up"), 0, SPARES))
             await runner.ready()
             hold.touch()
             try:
@@ -60,7 +63,7 @@ def test_a_runner_that_dies_in_a_run_leaves_no_spare_stopped(tmp_path):
 
 def test_spares_stand_still_between_runs_only_while_another_is_ready(tmp_path):
     async def stopped_between_runs(runner):
-        return len((await runner.ask(RunnerJob(audit=TaskJob()))).reference_ms)
+        return len((await runner.ask(RunnerJob(audit=TaskJob()))).judgement.measurement.reference_ms)
 
     async def scenario(runner, spares):
         assert await stopped_between_runs(runner) == 0

@@ -8,6 +8,7 @@ import random
 import pytest
 
 from evaluator_service.plan import outputs, policy, traits, weights
+from evaluator_service.plan.trials import trials_for
 from evaluator_service.plan.validate import check_launches, validate_candidate, validate_task
 from evaluator_service.rejection import Rejected
 from kernel_env.v1.plan_pb2 import Call, Operator, Value
@@ -78,7 +79,7 @@ def task_jobs(task, plan, kernels):
         candidate_jobs(plan, task, kernels)
     calls = (Call(steps=task.init), task.draw, task.first, task.steady)
     fits = all(traits.peak_bytes(task, call) <= MEMORY_BYTES for call in calls)
-    return [JudgeJob(task=task, kinds=traits.input_kinds(task))] if fits else []
+    return [JudgeJob(task=task, trials=trials_for(task))] if fits else []
 
 
 def replayed(forked, original, mutate, jobs_for):

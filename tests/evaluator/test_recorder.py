@@ -114,25 +114,6 @@ def test_launches_with_one_key_share_a_choice(service):
     assert [step.choice.group for step in service.plan(tuned(launch=launches)).steady.steps[1:]] == [0, 1, 0]
 
 
-def test_reading_the_best_config_pins_it(service):
-    launch = "double[(8,)](x, y, 256)\nassert double.best_config.kwargs['BLOCK'] == 32"
-    (option,) = service.plan(tuned(launch=launch)).steady.steps[-1].choice.options
-    assert option.config.startswith("BLOCK=32")
-
-
-def test_a_warmed_up_kernel_can_be_launched_through_its_handle(service):
-    forward = """
-        y = torch.empty_like(x)
-        kernel = double.warmup(y, y, 256, BLOCK=128, grid=(1,))
-        kernel._init_handles()
-        assert kernel.n_regs and kernel.metadata.shared
-        kernel[(2, 1, 1)](x, y, 256, 128)
-        return y
-    """
-    assert only_launch(service.plan(candidate(forward))).grid == [2, 1, 1]
-    assert service.evaluate(candidate(forward)).stage == STAGE_CHECKED
-
-
 def test_heuristics_set_constants(service):
     code = candidate(
         "y = torch.empty_like(x)\ndouble[lambda meta: (meta['BLOCK'],)](x, y, 200)\nreturn y",

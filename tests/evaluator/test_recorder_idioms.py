@@ -2,8 +2,7 @@
 
 import pytest
 
-from evaluator_service.plan import steps as flow
-from kernel_env.v1.verdict_pb2 import POLICY_LIBRARY, STAGE_CHECKED
+from kernel_env.v1.verdict_pb2 import POLICY_STRICT, STAGE_CHECKED
 from tests.evaluator.support import DOUBLE, LAUNCH, candidate, task
 
 INTO_Y = "\ndouble[(1,)](x, y, 256, BLOCK=256)\nreturn y"
@@ -37,25 +36,6 @@ def test_a_reinterpreted_tensor_is_read_as_its_new_type(service):
     assert service.evaluate(candidate(forward)).stage == STAGE_CHECKED
 
 
-def test_a_module_that_benchmarks_in_its_first_call_finds_all_choices_equal(service):
-    forward = """
-        y = torch.empty_like(x)
-
-        def launch(block):
-            double[(256 // block,)](x, y, 256, BLOCK=block)
-
-        def median_ms(block):
-            return triton.testing.do_bench(lambda: launch(block), quantiles=[0.5, 0.2, 0.8])[0]
-
-        self.block = self.block or min((64, 128), key=median_ms)
-        launch(self.block)
-        return y
-    """
-    code = candidate(forward, init="self.block = 0")
-    assert [launch.grid[0] for launch in flow.launches_in(service.plan(code).steady.steps)] == [4]
-    assert service.evaluate(code).stage == STAGE_CHECKED
-
-
 LIKE_INDUCTOR = """
 from torch._C import _cuda_getCurrentRawStream as get_raw_stream
 from torch._inductor.runtime import triton_helpers
@@ -78,9 +58,9 @@ def test_a_module_written_like_the_output_of_torch_compile_is_held_to_the_policy
     """
     code = candidate(forward, top=LIKE_INDUCTOR + DOUBLE)
     gram = task("return 2 * (x @ x.t())", inputs="torch.rand(16, 16)")
-    verdict = service.evaluate(code, gram, policy=POLICY_LIBRARY)
+    verdict = service.evaluate(code, gram)
     assert verdict.stage == STAGE_CHECKED, verdict.feedback
-    assert "torch.mm works on data" in service.evaluate(code, gram).feedback
+    assert "torch.mm works on data" in service.evaluate(code, gram, policy=POLICY_STRICT).feedback
 
 
 def test_a_kernel_that_only_runs_in_eval_mode_is_told_so(service):

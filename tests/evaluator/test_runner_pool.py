@@ -8,10 +8,12 @@ import signal
 
 import pytest
 
+from evaluator_service.options import EvaluatorOptions
 from evaluator_service.rejection import InfrastructureFault
 from evaluator_service.sandbox.fork_server import ForkServer, SandboxFault
+from evaluator_service.verdict.backends import choose_backend
 from evaluator_service.workers import runner_pool
-from evaluator_service.workers.runner_pool import RunnerPool
+from evaluator_service.workers.runner_pool import RunnerPool, survey_machine
 from kernel_env.errors import SetupError
 from kernel_env.v1.verdict_pb2 import Timings
 from kernel_env.v1.workers_pb2 import RunnerJob, TaskJob
@@ -27,8 +29,10 @@ class Machine:
 
     def run(self, scenario, gpus=None):
         async def opened():
-            async with self.server, RunnerPool.open(self.server, gpus, workers=1) as self.pool:
-                await scenario()
+            async with self.server:
+                self.backend = choose_backend(await survey_machine(self.server), EvaluatorOptions(gpus=gpus))
+                async with RunnerPool.open(self.server, self.backend.seats) as self.pool:
+                    await scenario()
 
         asyncio.run(opened())
 
@@ -39,10 +43,10 @@ class Machine:
         (self._folder / str(index)).unlink()
 
     def out_of_service(self):
-        return [gpu.out_of_service for gpu in self.pool.capabilities().gpus]
+        return [gpu.out_of_service for gpu in self.backend.capabilities().gpus]
 
     async def job(self):
-        async with self.pool.turn(Timings()) as runner:
+        async with self.pool.hold(Timings()) as runner:
             await runner.ask(JOB)
             return runner.index
 
@@ -62,7 +66,7 @@ def test_the_gpus_work_at_once_and_each_on_one_job(machine):
     busy, together = set(), asyncio.Barrier(3)
 
     async def job():
-        async with machine.pool.turn(Timings()) as runner:
+        async with machine.pool.hold(Timings()) as runner:
             assert runner not in busy
             busy.add(runner)
             await together.wait()
@@ -133,7 +137,7 @@ def test_a_cancelled_job_keeps_its_runner_and_gives_it_back(machine):
         pid = (await runner.ask(JOB)).baseline_ms
 
         async def job():
-            async with machine.pool.turn(Timings()):
+            async with machine.pool.hold(Timings()):
                 turns.set()
                 await runner.ask(JOB)
 

@@ -13,7 +13,10 @@ from tests.evaluator.plans import INPUT, allocate, kernels, launch, operator, pl
 
 def reserved(*steps, output=5):
     recorded = plan(*map(allocate, range(2, 6)), *steps, output=output)
-    scratch, memory = Scratch(recorded, kernels()), Memory(recorded, torch.device("cpu"))
+    scratch, memory = (
+        Scratch(recorded, kernels(), {recorded.steady.outputs[0].buffer}),
+        Memory(recorded, torch.device("cpu")),
+    )
     scratch.reserve(memory)
     return scratch, memory.reserved
 

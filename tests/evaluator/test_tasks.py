@@ -75,7 +75,7 @@ def test_failing_on_a_kind_of_input_counts_only_if_the_reference_copes_with_it(s
     [("x.softmax(1)", 0.19, True), ("x.softmax(1)", 0.6, False), ("x", 0.19, False)],
 )
 def test_one_element_may_be_somewhat_off_only_after_float16_attention(service, scores, off_by, correct):
-    reference = task(f"return {scores} @ x.T * 2", inputs="torch.rand(128, 8, dtype=torch.float16)")
+    reference = task(f"return {scores} @ x.T * 2", inputs="torch.randn(128, 8, dtype=torch.float16)")
     code = candidate(f"""
         x = {scores} @ x.T
         y = torch.empty_like(x)

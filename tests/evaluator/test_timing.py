@@ -9,11 +9,13 @@ import types
 
 import pytest
 
+from evaluator_service.replay.draws import Draws
+from evaluator_service.replay.watchdog import Watchdog
 from evaluator_service.runner.gpu import tuning
-from evaluator_service.runner.gpu.watchdog import Watchdog
-from evaluator_service.runner.timing.sampling import Draws, slowest_kind_ms
+from evaluator_service.runner.timing.pausing import StartingSpares
+from evaluator_service.runner.timing.sampling import Sampler
 from kernel_env.v1.plan_pb2 import CompiledKernel
-from kernel_env.v1.workers_pb2 import JudgeJob
+from kernel_env.v1.workers_pb2 import JudgeJob, TrialSpec
 from tests.evaluator.plans import choice, launch
 
 KINDS = [1, 2, 3, 4, 5]
@@ -38,9 +40,15 @@ def timed(device_ms, seed=0, wall_s=1e-4, clock=None):
 
     def run(draw, checked):
         runs.append((draw, checked))
-        return device_ms(draw, checked), wall_s
+        return device_ms(draw, checked)
 
-    return slowest_kind_ms(KINDS, Draws(seed), run, clock or ScriptedClock()), runs
+    draws = Draws(seed)
+    sampler = Sampler(lambda draw: run(draw, False), draws, clock or ScriptedClock())
+    for index, kind in enumerate(KINDS):
+        sampler.before(draw := draws.of_trial(index, TrialSpec(inputs=kind)))
+        sampler.note(run(draw, True), wall_s)
+        sampler.after(draw)
+    return sampler.slowest_ms(), runs
 
 
 def test_the_slowest_kind_of_input_counts():
@@ -104,7 +112,7 @@ class ScriptedGpu(tuning.GpuLauncher):
     def __init__(self, program_ms, **traits):
         job = JudgeJob(kernels=len(program_ms) * [CompiledKernel(**traits)])
         device = types.SimpleNamespace(deadline=lambda *_: contextlib.nullcontext(), time=self._run)
-        device.series_of_runs = contextlib.nullcontext
+        device.spares = StartingSpares()
         super().__init__(job, device)
         self.grids = collections.defaultdict(list)
         self._program_ms = program_ms
@@ -135,7 +143,8 @@ def test_tuning_samples_large_grids_and_runs_only_the_close_configs_in_full():
 
 
 @pytest.mark.parametrize(
-    ("programs", "traits"), [(9000, {}), (2**20, {"reads_grid_size": True}), (2**20, {"cooperative": True})]
+    ("programs", "traits"),
+    [(9000, {}), *((2**20, {trait: True}) for trait in ("reads_grid_size", "cooperative", "may_wait"))],
 )
 def test_a_grid_is_not_sampled_if_it_is_small_or_its_programs_depend_on_its_size(programs, traits):
     gpu, grid = ScriptedGpu([2e-6, 1e-6], **traits), (programs, 1, 1)

@@ -59,8 +59,8 @@ def test_the_users_files_and_the_solutions_are_unreadable(installation, role, fi
 
 
 @every_role
-def test_the_home_and_other_scratch_folders_cannot_be_listed(installation, role):
-    for folder in (installation.home, "..", "../server"):
+def test_the_home_the_working_folder_and_other_scratch_folders_cannot_be_listed(installation, role):
+    for folder in (installation.home, installation.checkout, installation.home / "loose", "..", "../server"):
         assert_refused(installation.run(f"os.listdir('{folder}')", role))
 
 

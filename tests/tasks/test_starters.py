@@ -7,7 +7,7 @@ import pytest
 from env_service.kernel_tasks.catalog import load_catalog, starter_solution
 from env_service.kernel_tasks.generator.compose import generate
 from evaluator_service.options import EvaluatorOptions
-from evaluator_service.pipeline import open_evaluator
+from evaluator_service.startup import open_evaluator
 from kernel_env.errors import StatusError
 from kernel_env.precheck.rules import precheck
 from kernel_env.v1.evaluator_pb2 import BACKEND_GPU, DescribeTaskRequest, EvaluateRequest

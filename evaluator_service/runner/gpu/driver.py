@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from cuda.bindings import driver
 
-from evaluator_service.plan import steps as flow
 from evaluator_service.replay.memory import Memory
 from evaluator_service.replay.routine import Action
-from kernel_env.v1.plan_pb2 import CompiledKernel, DescriptorLayout, Launch, LaunchArgument
+from evaluator_service.runner.gpu.tensor_maps import TensorMap
+from kernel_env.v1.plan_pb2 import CompiledKernel, Launch, LaunchArgument
 
 _ATTRIBUTE = driver.CUfunction_attribute
 _LAUNCH_ATTRIBUTE = driver.CUlaunchAttributeID
@@ -52,7 +52,6 @@ class LoadedKernel:
             )
             attribute = _ATTRIBUTE.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             checked(driver.cuFuncSetAttribute(self._function, attribute, kernel.shared_bytes))
-        self.registers = self._attribute(_ATTRIBUTE.CU_FUNC_ATTRIBUTE_NUM_REGS)
         self.spill_bytes = self._attribute(_ATTRIBUTE.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)
         # Every thread that the GPU can hold gets room to spill, which can take gigabytes. Left to the first
         # launch, that would be timed, and never given back.
@@ -71,16 +70,19 @@ class LoadedKernel:
         values = (ctypes.c_uint64 * count)(*map(_bits, arguments, kernel.parameter_types))
         parameters = (ctypes.c_void_p * count)(*(ctypes.addressof(values) + 8 * i for i in range(count)))
         pointers = [(i, a.pointer) for i, a in enumerate(arguments) if a.HasField("pointer")]
+        elements = [(i, a.element) for i, a in enumerate(arguments) if a.HasField("element")]
         described = [(i, a) for i, a in enumerate(arguments) if a.HasField("tensor_descriptor")]
         scratch_bytes = kernel.scratch_bytes * kernel.num_ctas * math.prod(launch.grid)
 
         def run() -> None:
             for index, view in pointers:
                 values[index] = memory.address(view)
+            for index, view in elements:
+                values[index] = _bits(LaunchArgument(real=memory.number(view)), kernel.parameter_types[index])
             alive: list[object] = []
             for (index, argument), layout in zip(described, kernel.descriptors, strict=True):
-                tensor_map = _tensor_map(argument, layout, memory)
-                parameters[index] = tensor_map.getPtr()
+                tensor_map = TensorMap(argument, layout, memory.address(argument.tensor_descriptor))
+                parameters[index] = tensor_map.address
                 alive.append(tensor_map)
             if scratch_bytes:
                 scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device=memory.device)
@@ -104,7 +106,15 @@ class LoadedKernel:
             attributes.append(cooperative := driver.CUlaunchAttribute())
             cooperative.id = _LAUNCH_ATTRIBUTE.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
             cooperative.value.cooperative = 1
+        if kernel.overlaps_previous:
+            attributes.append(overlap := driver.CUlaunchAttribute())
+            overlap.id = _LAUNCH_ATTRIBUTE.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            overlap.value.programmaticStreamSerializationAllowed = 1
         if kernel.num_ctas > 1:
+            attributes.append(spread := driver.CUlaunchAttribute())
+            spread.id = _LAUNCH_ATTRIBUTE.CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE
+            policies = driver.CUclusterSchedulingPolicy
+            spread.value.clusterSchedulingPolicyPreference = policies.CU_CLUSTER_SCHEDULING_POLICY_SPREAD
             attributes.append(cluster := driver.CUlaunchAttribute())
             cluster.id = _LAUNCH_ATTRIBUTE.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
             cluster.value.clusterDim.x = kernel.num_ctas
@@ -124,28 +134,3 @@ def _bits(argument: LaunchArgument, parameter_type: str) -> int:
     dtype = {"f16": torch.float16, "bf16": torch.bfloat16}.get(parameter_type, torch.float32)
     raw = torch.tensor([argument.real], dtype=torch.float64).to(dtype).view(torch.uint8)
     return int.from_bytes(bytes(raw.tolist()), "little")
-
-
-def _tensor_map(argument: LaunchArgument, layout: DescriptorLayout, memory: Memory) -> Any:
-    """The driver counts dimensions from the innermost."""
-    view = flow.memory_of(argument)
-    assert view is not None
-    shape = list(view.shape)[::-1]
-    strides = [stride * layout.element_bytes for stride in list(view.strides)[::-1][1:]]
-    if not 0 < len(shape) == len(layout.block_shape):
-        raise RuntimeError("a tensor descriptor has another rank than its kernel expects")
-    return checked(
-        driver.cuTensorMapEncodeTiled(
-            driver.CUtensorMapDataType(layout.element_type),
-            len(shape),
-            memory.address(view),
-            [driver.cuuint64_t(size) for size in shape],
-            [driver.cuuint64_t(stride) for stride in (*strides, 0)],
-            [driver.cuuint32_t(size) for size in list(layout.block_shape)[::-1]],
-            [driver.cuuint32_t(1) for _ in shape],
-            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            driver.CUtensorMapSwizzle(layout.swizzle),
-            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            driver.CUtensorMapFloatOOBfill(int(argument.nan_padding)),
-        )
-    )

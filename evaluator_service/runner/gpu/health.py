@@ -5,9 +5,9 @@ import functools
 import pynvml
 import torch
 
-from evaluator_service.judge import compare, kernels
-from evaluator_service.replay.device import Device
+from evaluator_service.judge import compare, kernels, signal
 from evaluator_service.replay.faults import DEVICE_ERRORS, Disturbed
+from evaluator_service.runner.gpu.device import GpuDevice
 from evaluator_service.runner.gpu.fence import fenced_range
 from evaluator_service.runner.gpu.preload import run_common_operators
 
@@ -24,7 +24,7 @@ _SLOWDOWNS = (
 )
 
 
-def is_sound(device: Device) -> bool:
+def is_sound(device: GpuDevice) -> bool:
     """The canary: the context is alive, and cuBLAS and the judge's kernels give known answers."""
     try:
         ones = torch.ones(_SIDE, _SIDE, device=device.torch)
@@ -40,17 +40,15 @@ def is_sound(device: Device) -> bool:
         return False
 
 
-def require_quiet(device: Device) -> None:
-    if not device.is_gpu:
-        return
+def require_quiet(device: GpuDevice) -> None:
     if _is_throttled(device):
         raise Disturbed("the GPU has slowed down because of heat or its power supply")
-    with device.alone():
+    with device.spares.paused():
         if _longest_pause_ns(device, WATCH_NS) > MAX_PAUSE_NS:
             raise Disturbed("another process is computing on the GPU")
 
 
-def _is_throttled(device: Device) -> bool:
+def _is_throttled(device: GpuDevice) -> bool:
     """A throttled GPU takes up to several times as long, and by how much changes from second to second."""
     handle = _nvml_handle(str(torch.cuda.get_device_properties(device.torch).uuid))
     return handle is not None and bool(pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle) & _SLOWDOWNS)
@@ -68,18 +66,16 @@ def _nvml_handle(uuid: str) -> object:
     return handle
 
 
-def _longest_pause_ns(device: Device, watch_ns: int) -> int:
+def _longest_pause_ns(device: GpuDevice, watch_ns: int) -> int:
     longest = torch.zeros(1, dtype=torch.int64, device=device.torch)
     kernels.longest_pause[(1,)](longest, watch_ns, num_warps=1)
     return int(longest)
 
 
-def warm_up(device: Device) -> None:
+def warm_up(device: GpuDevice) -> None:
     """Loads the libraries and kernels that most verdicts use, while this runner is still a spare."""
-    image = torch.empty(4, 16, 32, 32, device=device.torch).normal_()
-    compare.locate(image, image.exp(), compare.Tolerance.of(0.0), 1.0)
-    if device.stopwatch is None:
-        return
+    compare.warm_up(device.torch)
+    signal.from_rows(torch.ones(16, 16, device=device.torch))
     _longest_pause_ns(device, 0)
     _is_throttled(device)
     device.allow_tf32(True)

@@ -32,6 +32,7 @@ def run_common_operators(device: torch.device) -> None:
     F.batch_norm(image, channels, channels.clone(), channels, channels, training=True)
     F.layer_norm(F.group_norm(image, 2), [32])
     image.uniform_().mul_(channels[:, None, None]).div_(2).clamp_(0, 1).minimum(image - 1)
+    image.abs_().neg_().copysign_(torch.where(image == 0, image, image * image))
     image.clone().scatter_(1, torch.randint(16, (4, 1, 1, 1), device=device), image)
 
     for rank, (convolve, transposed, *pools) in enumerate(_BY_RANK, 1):

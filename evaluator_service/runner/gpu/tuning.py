@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
+from evaluator_service.judge.candidate import limit_s
 from evaluator_service.plan import steps as flow
 from evaluator_service.rejection import Rejected
-from evaluator_service.replay.candidate import limit_s
-from evaluator_service.replay.device import Device
 from evaluator_service.replay.memory import Memory
 from evaluator_service.replay.routine import Action, Routine, tuning_hooks
+from evaluator_service.runner.gpu.device import GpuDevice
 from evaluator_service.runner.gpu.driver import KEPT_STACK_BYTES, LoadedKernel
-from kernel_env.v1.plan_pb2 import Choice, Launch, PlanStep
+from kernel_env.v1.plan_pb2 import Choice, ChoiceOption, Launch, PlanStep
 from kernel_env.v1.verdict_pb2 import STAGE_TIMEOUT
 from kernel_env.v1.workers_pb2 import JudgeJob
 
@@ -25,8 +25,10 @@ CANDIDATE_BUDGET_MS = 3000.0
 
 
 class GpuLauncher:
-    def __init__(self, job: JudgeJob, device: Device) -> None:
+    def __init__(self, job: JudgeJob, device: GpuDevice) -> None:
+        # By autotune group: the option that runs, and the config that tuning found best.
         self.chosen: dict[int, int] = {}
+        self.best_configs: dict[int, str] = {}
         self._job = job
         self._device = device
         self._loaded: dict[int, LoadedKernel] = {}
@@ -49,10 +51,19 @@ class GpuLauncher:
         return self.kernel(launch.kernel).prepare(launch, memory)
 
     def choose(self, choice: Choice, memory: Memory) -> int:
-        if choice.group not in self.chosen and len(choice.options) > 1:
-            with self._device.series_of_runs():
-                self.chosen[choice.group] = self._tune(choice, memory)
-        return self.chosen.setdefault(choice.group, 0)
+        if choice.group not in self.chosen:
+            with self._device.spares.paused_for_a_series():
+                best = self._tune(choice, memory) if len(choice.options) > 1 else 0
+            self.best_configs[choice.group] = choice.options[best].config
+            # Python that reads `best_config` was told the first, and sized the later steps for that one.
+            self.chosen[choice.group] = 0 if self._job.tune_only else best
+        return self.chosen[choice.group]
+
+    def option_of(self, step: PlanStep) -> ChoiceOption:
+        """What a step runs. One that is not autotuned is its own only option."""
+        if step.HasField("choice"):
+            return step.choice.options[self.chosen[step.choice.group]]
+        return ChoiceOption(steps=[step])
 
     def _tune(self, choice: Choice, memory: Memory) -> int:
         """Tries every config on a part of its grid, then the close ones in full while that is cheap."""
@@ -79,7 +90,8 @@ class GpuLauncher:
     def _sample_share(self, choice: Choice) -> float:
         launches = [launch for option in choice.options for launch in flow.launches_in(option.steps)]
         kernels = [self._job.kernels[launch.kernel] for launch in launches]
-        if not launches or any(kernel.reads_grid_size or kernel.cooperative for kernel in kernels):
+        # A program that waits for one that was left out would wait for ever.
+        if not launches or any(k.reads_grid_size or k.cooperative or k.may_wait for k in kernels):
             return 1.0
         share = max(MIN_SAMPLE_SHARE, SAMPLE_PROGRAMS / min(math.prod(launch.grid) for launch in launches))
         return share if share <= 0.5 else 1.0

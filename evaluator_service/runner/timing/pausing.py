@@ -19,6 +19,29 @@ POLL_S = 2e-4
 DRAIN_S = 1e-3
 
 
+class StartingSpares:
+    """This GPU's spare runners that are still starting."""
+
+    def __init__(self, pids: Sequence[int] = (), can_wait: bool = False) -> None:
+        self.pids = pids
+        # Another spare is ready, so these are in no hurry.
+        self.can_wait = can_wait
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Does nothing inside a block that has paused them already."""
+        pids, self.pids = self.pids, ()
+        try:
+            with paused(pids):
+                yield
+        finally:
+            self.pids = pids
+
+    def paused_for_a_series(self) -> contextlib.AbstractContextManager[None]:
+        """A pause takes as long as a typical run, so a series shares one, unless a spare is needed soon."""
+        return self.paused() if self.can_wait else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def paused(spares: Sequence[int]) -> Iterator[None]:
     """If this process ends inside the block, the service lets them go on."""

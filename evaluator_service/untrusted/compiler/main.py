@@ -1,5 +1,7 @@
 """A compiler process: one kernel, then it ends. All of the compiler's private Triton API is here."""
 
+import contextlib
+import io
 import os
 import re
 import signal
@@ -7,6 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from triton import knobs
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget, Language
 from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
@@ -23,6 +26,15 @@ from kernel_env.v1.workers_pb2 import CompileJob
 # Below the recorders, whose answers are quick and often final.
 NICENESS = 12
 MAX_THREADS = 1024
+# Columns of tensor memory, which cards have from sm_100 on.
+TENSOR_MEMORY_COLUMNS = {107: 576}
+USUAL_TENSOR_MEMORY_COLUMNS = 512
+_PROGRAM_ID = re.compile(r"%([\w.$-]+) = tt\.get_program_id ([xyz]) : i32")
+_REVERSED_ID = r"""%id.\1 = tt.get_program_id \2 : i32
+%count.\1 = tt.get_num_programs \2 : i32
+%one.\1 = arith.constant 1 : i32
+%last.\1 = arith.subi %count.\1, %one.\1 : i32
+%\1 = arith.subi %last.\1, %id.\1 : i32"""
 _WARM_UP_IR = "module { tt.func public @warm_up() { tt.return } }"
 
 
@@ -57,20 +69,32 @@ def compile_kernel(job: CompileJob) -> CompiledKernel:
             "num_ctas": source.num_ctas,
             "maxnreg": source.max_registers or None,
             "enable_fp_fusion": source.fuse_floats,
+            "launch_cooperative_grid": source.cooperative,
+            "launch_pdl": source.overlaps_previous,
+            **source.options,
         }
     )
     stages: dict[str, Any] = {}
-    backend.add_stages(stages, options, Language.TRITON)
+    backend.add_stages(stages, options, Language.GLUON if source.gluon else Language.TRITON)
     metadata = {"target": target, **vars(options)}
 
-    module = stages["ttir"](_parse(source.ir, backend), metadata)
-    kernel = analyse(module)
-    llvm_ir = stages["llir"](stages["ttgir"](module, metadata), metadata)
+    text = _PROGRAM_ID.sub(_REVERSED_ID, source.ir) if source.reverse_programs else source.ir
+    # The first stage inlines calls. Gluon has no stage before layouts, since its author chose them.
+    module = stages["ttgir" if source.gluon else "ttir"](_parse(text, backend), metadata)
+    kernel = analyse(module, source.gluon)
+    llvm_ir = stages["llir"](module if source.gluon else stages["ttgir"](module, metadata), metadata)
+    kernel.shared_bytes, kernel.num_warps = metadata["shared"], metadata["num_warps"]
+    columns = TENSOR_MEMORY_COLUMNS.get(job.compute_capability, USUAL_TENSOR_MEMORY_COLUMNS)
     # Checked before the slow stages: oversized configs are also the slowest to assemble.
     if metadata["shared"] > job.shared_memory_bytes:
         kernel.error = (
             f"Out of shared memory: it needs {metadata['shared']} bytes, and a block can have "
             f"{job.shared_memory_bytes}. Use smaller blocks or fewer stages."
+        )
+    elif (metadata.get("tmem_size") or 0) > columns:
+        kernel.error = (
+            f"Out of tensor memory: it needs {metadata['tmem_size']} columns, and a block can have "
+            f"{columns}. Use smaller blocks."
         )
     elif 32 * metadata["num_warps"] > MAX_THREADS:
         kernel.error = f"num_warps={metadata['num_warps']} is over the limit of {MAX_THREADS // 32}."
@@ -78,12 +102,15 @@ def compile_kernel(job: CompileJob) -> CompiledKernel:
         kernel.skippable = True
         return kernel
 
-    kernel.cubin = stages["cubin"](stages["ptx"](llvm_ir, metadata), metadata)
+    knobs.nvidia.dump_ptxas_log = True
+    with contextlib.redirect_stdout(io.StringIO()) as log:
+        kernel.cubin = stages["cubin"](stages["ptx"](llvm_ir, metadata), metadata)
+    kernel.registers = max(map(int, re.findall(r"Used (\d+) registers", log.getvalue())), default=0)
+    kernel.spill_bytes = max(map(int, re.findall(r"(\d+) bytes stack frame", log.getvalue())), default=0)
     kernel.name = metadata["name"]
-    kernel.num_warps = metadata["num_warps"]
     kernel.num_ctas = source.num_ctas
     kernel.cooperative = source.cooperative
-    kernel.shared_bytes = metadata["shared"]
+    kernel.overlaps_previous = source.overlaps_previous
     kernel.scratch_bytes = metadata["global_scratch_size"] or 0
     for layout in metadata["tensordesc_meta"] or ():
         kernel.descriptors.add(
@@ -91,9 +118,10 @@ def compile_kernel(job: CompileJob) -> CompiledKernel:
             element_bytes=layout["elem_size"],
             element_type=TMA_DTYPE_DEVICE_TO_HOST[layout["elem_type"]],
             block_shape=layout["block_size"],
+            padded_fp4=layout["fp4_padded"],
         )
     if len(kernel.descriptors) != list(kernel.parameter_types).count("descriptor"):
-        kernel.error = "This GPU can't take a tensor descriptor as an argument."
+        kernel.error = "This GPU can't take this tensor descriptor as an argument."
     return kernel
 
 

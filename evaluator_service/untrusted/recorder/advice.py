@@ -2,6 +2,7 @@
 
 import re
 
+import triton
 from triton.language.extra import libdevice
 
 INDEXED = "unsupported tensor index"
@@ -10,9 +11,11 @@ _ADVICE = {
     "or load it from memory.",
     "'function' object has no attribute 'arg_names'": "triton.autotune goes on a @triton.jit kernel, "
     "above that decorator, and not on a Python function.",
-    "'dict' object has no attribute 'all_kwargs'": "Each autotune config must be a triton.Config.",
+    "'dict' object has no attribute '(all_)?kwargs'": "Each autotune config must be a triton.Config.",
     "arange's arguments must be of type": "Pass the size as a tl.constexpr parameter, or annotate it where "
     "it is computed from such parameters: `SIZE: tl.constexpr = A * B`.",
+    "Block pointers have been removed": f"Triton {triton.__version__} has no tl.make_block_ptr. "
+    "Load and store through plain pointers with masks, or use tl.make_tensor_descriptor.",
     "AST node type: (Continue|Break)": "Put the rest of the loop's body under an `if` or a mask.",
     "'triton.language' has no attribute 'any'": "Use `tl.max(mask.to(tl.int32)) > 0`.",
 }

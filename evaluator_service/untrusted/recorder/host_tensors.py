@@ -1,4 +1,4 @@
-"""Follows the tensors that a call makes on the CPU, since a kernel could not read them."""
+"""Follows the tensors that a call makes on the CPU, where no kernel can read them, and their uploads."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +18,7 @@ class HostTensors:
 
     def __init__(self) -> None:
         self.following = False
+        self.uploaded_bytes = 0
         self._default_device: Any = "cpu"
         self._storages: set[int] = set()
 
@@ -32,7 +33,11 @@ class HostTensors:
             return
         if self._lands_on_cpu(name, args, kwargs):
             self._storages.add(_storage_of(result))
-        elif self._storages:
+            return
+        self.uploaded_bytes += sum(
+            _bytes_of(a) for a in args[:3] if isinstance(a, torch.Tensor) and a in self
+        )
+        if self._storages:
             self._storages.discard(_storage_of(result))
 
     def _lands_on_cpu(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
@@ -47,6 +52,11 @@ class HostTensors:
             return _is_cpu(device)
         operands = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         return all(map(self.__contains__, operands)) if operands else _is_cpu(self._default_device)
+
+
+def _bytes_of(tensor: torch.Tensor) -> int:
+    with torch._C.DisableTorchFunction():
+        return tensor.nbytes
 
 
 def _storage_of(tensor: torch.Tensor) -> int:

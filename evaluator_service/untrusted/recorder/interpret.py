@@ -1,5 +1,6 @@
 """Runs a candidate's plan on the CPU, with its kernels in Triton's interpreter."""
 
+import contextlib
 import types
 from collections.abc import Callable
 from typing import Any
@@ -9,15 +10,18 @@ import triton
 from triton.runtime.errors import InterpreterError
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from evaluator_service.judge.candidate import Candidate
+from evaluator_service.judge.idleness import IdlenessCheck
+from evaluator_service.judge.judge import Judge
+from evaluator_service.judge.reference import Reference
 from evaluator_service.rejection import Rejected
 from evaluator_service.replay import interpreter, tensors
-from evaluator_service.replay.candidate import Candidate
 from evaluator_service.replay.device import Device
+from evaluator_service.replay.faults import TaskFailed
 from evaluator_service.replay.memory import Memory
-from evaluator_service.replay.reference import Reference
 from evaluator_service.replay.routine import Routine, tuning_hooks
-from evaluator_service.runner.timing.sampling import Draws
-from evaluator_service.untrusted.recorder.triton_hooks import PythonLaunch, Reinterpreted, launch_key
+from evaluator_service.untrusted.recorder.launch_arguments import Address, Element, Reinterpreted
+from evaluator_service.untrusted.recorder.triton_hooks import PythonLaunch, launch_key
 from kernel_env.v1.plan_pb2 import Choice, Launch, View
 from kernel_env.v1.verdict_pb2 import STAGE_RUNTIME
 from kernel_env.v1.workers_pb2 import InterpretedRuns, JudgeJob
@@ -37,6 +41,10 @@ class _InterpreterLauncher:
         def real(value: Any) -> Any:
             if isinstance(value, View):
                 return memory.tensor(value)
+            if isinstance(value, Address):
+                return memory.address(value.view)
+            if isinstance(value, Element):
+                return memory.number(value.view)
             if isinstance(value, Reinterpreted):
                 return triton.reinterpret(real(value.view), value.dtype)
             if isinstance(value, types.SimpleNamespace):
@@ -64,13 +72,20 @@ def interpret(job: JudgeJob, launches: dict[bytes, PythonLaunch]) -> Interpreted
     """Runs the plan that the policy passed. `launches` come from recording the same source again."""
     runs = InterpretedRuns()
     with torch.inference_mode():
-        device = Device(None)
-        draws = Draws(job.seed)
-        reference = Reference(job.task, device, draws.weights_seed)
+        device = Device()
+        reference = Reference(job.task, device, [effect.reference for effect in job.effects])
         candidate = Candidate(job, reference, device, _InterpreterLauncher(launches))
-        candidate.build()
-        for index, kind in enumerate(job.kinds):
-            draw = draws.of_trial(index, kind)
-            outputs = candidate.run(draw, checked=True).outputs
-            runs.outputs[draw.seed].tensors.extend(map(tensors.to_bytes, outputs))
+        # This judge only chooses the draws. The runner's, which is trusted, chooses the same and decides.
+        judge = Judge(job, reference)
+        idleness = IdlenessCheck(candidate, judge, job.launches_may_be_idle)
+        with contextlib.suppress(TaskFailed):
+            for draw in judge.draws():
+                run = candidate.run(draw, checked=True)
+                runs.outputs[draw.seed].tensors.extend(map(tensors.to_bytes, run.results))
+                try:
+                    judge.check(draw, run)
+                except Rejected:
+                    return runs
+                idleness.after(draw, run)
+            idleness.conclude()
     return runs

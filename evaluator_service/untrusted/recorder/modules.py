@@ -15,6 +15,7 @@ from evaluator_service.replay import tensors
 from evaluator_service.untrusted.loading import load_module
 from evaluator_service.untrusted.recorder.host_tensors import HostTensors
 from evaluator_service.untrusted.recorder.pretend_cuda import CUDA, PretendCuda
+from evaluator_service.untrusted.recorder.questions import Inquiry
 from evaluator_service.untrusted.recorder.tape import META, Tape, unrecorded
 from evaluator_service.untrusted.recorder.torch_patches import patch_torch
 from evaluator_service.untrusted.recorder.triton_hooks import TritonHooks
@@ -30,11 +31,12 @@ def _defined(module: types.ModuleType, name: str) -> Any:
 
 
 class Recording:
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: Gpu, inquiry: Inquiry) -> None:
         self._tape = Tape()
         self._host_tensors = HostTensors()
-        self.hooks = TritonHooks(self._tape, self._host_tensors, gpu)
+        self.hooks = TritonHooks(self._tape, self._host_tensors, gpu, inquiry)
         self._plan = Plan()
+        self._is_candidate = False
         self._parameters: list[View] = []
         patch_torch(gpu, self._host_tensors)
 
@@ -59,13 +61,13 @@ class Recording:
             return self._call_twice(model, Plan(arguments=plan.arguments, buffers=self._tape.buffers()))
 
     def candidate(self, source: str, signature: Plan) -> Plan:
+        self._is_candidate = True
         with self._recording():
             model_class = _defined(load_module(source), "ModelNew")
             init_arguments, views = self._stand_ins(signature.init_arguments, signature)
             for index in dict.fromkeys(view.buffer for view in views):
                 self._tape.add(PlanStep(allocate=index))
             model = self._construct(model_class, init_arguments)
-            self._host_tensors.following = True
             return self._call_twice(model, signature)
 
     @contextlib.contextmanager
@@ -78,34 +80,43 @@ class Recording:
 
     def _note_parameter(self, owner: object, name: str, parameter: torch.Tensor | None) -> None:
         if parameter is not None and not torch.nn.parameter.is_lazy(parameter):
-            self._parameters.append(self._tape.view_of(parameter))
+            self._parameters.append(view := self._tape.view_of(parameter))
+            if self._is_candidate:
+                self._tape.weight_reads.parameters.add(view.buffer)
 
     def _construct(self, model_class: Any, arguments: Sequence[Any]) -> Any:
         model = model_class(*arguments)
         if not isinstance(model, torch.nn.Module):
             raise Rejected(STAGE_FORMAT, f"{type(model).__name__} must be a torch.nn.Module.")
         given = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
+        named = [
+            Weight(
+                name=f"init argument {i}", view=self._tape.view_of(tensor), holder=Weight.HOLDER_INIT_ARGUMENT
+            )
+            for i, tensor in enumerate(given)
+        ]
+        found: dict[bytes, Weight] = {}
+        for weight in (*named, *self._named_tensors(model)):
+            found.setdefault(weight.view.SerializeToString(), weight)
+        for view in self._parameters:
+            found.setdefault(view.SerializeToString(), Weight(view=view, holder=Weight.HOLDER_PARAMETER))
+        self._plan.weights.extend(_without_aliases(list(found.values())))
+        self._plan.init.extend(self._tape.steps)
+        return model
+
+    def _named_tensors(self, model: torch.nn.Module) -> Iterator[Weight]:
         attributes = [
             (f"{prefix}.{name}".lstrip("."), value)
             for prefix, owner in model.named_modules()
             for name, value in vars(owner).items()
             if isinstance(value, torch.Tensor)
         ]
-        found: dict[bytes, Weight] = {}
         for holder, named in (
-            (Weight.HOLDER_INIT_ARGUMENT, [(f"init argument {i}", t) for i, t in enumerate(given)]),
             (Weight.HOLDER_PARAMETER, model.named_parameters()),
             (Weight.HOLDER_BUFFER, model.named_buffers()),
             (Weight.HOLDER_ATTRIBUTE, attributes),
         ):
-            for name, tensor in named:
-                view = self._tape.view_of(tensor)
-                found.setdefault(view.SerializeToString(), Weight(name=name, view=view, holder=holder))
-        for view in self._parameters:
-            found.setdefault(view.SerializeToString(), Weight(view=view, holder=Weight.HOLDER_PARAMETER))
-        self._plan.weights.extend(_without_aliases(list(found.values())))
-        self._plan.init.extend(self._tape.steps)
-        return model
+            yield from (Weight(name=name, view=self._tape.view_of(t), holder=holder) for name, t in named)
 
     def _stand_ins(self, values: Sequence[Value], signature: Plan) -> tuple[list[Any], list[View]]:
         """The values as Python objects, with new tensors that are laid out like the task's."""
@@ -127,14 +138,17 @@ class Recording:
 
     def _call_twice(self, model: Any, signature: Plan) -> Plan:
         plan = self._plan
+        self._host_tensors.following = True
         self._call(model, signature, plan.first)
         self.hooks.steady = True
+        self._host_tensors.uploaded_bytes = self._tape.constant_bytes = 0
         self._call(model, signature, plan.steady)
+        self._tape.weight_reads.refuse_other_uses()
+        # A constant that is made on the CPU and then moved is in both counts.
+        plan.steady.uploaded_bytes = max(self._host_tensors.uploaded_bytes, self._tape.constant_bytes)
+        plan.steady.kept.extend(self._named_tensors(model))
         plan.buffers.extend(self._tape.buffers())
         plan.kernels.extend(self.hooks.kernels)
-        for step in flow.module_steps(plan):
-            if step.HasField("choice") and step.choice.group in self.hooks.pinned_groups:
-                del step.choice.options[1:]
         return plan
 
     def _call(self, model: Any, signature: Plan, call: Call) -> None:

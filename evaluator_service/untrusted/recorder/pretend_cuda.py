@@ -8,18 +8,13 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 from torch.utils._pytree import tree_leaves
 
-from evaluator_service.plan.dtypes import ELEMENT_BYTES
-from evaluator_service.rejection import Rejected
 from evaluator_service.untrusted.recorder.host_tensors import HostTensors
 from evaluator_service.untrusted.recorder.tape import META, Tape, unrecorded
-from kernel_env.v1.verdict_pb2 import STAGE_FORMAT
 
 CUDA = torch.device("cuda", 0)
 _PROPERTIES = {"device": CUDA, "is_cuda": True, "is_cpu": False, "is_meta": False, "_version": 0}
 _ON_HOST = _PROPERTIES | {"device": torch.device("cpu"), "is_cuda": False, "is_cpu": True}
 _FROM_VALUES = {"tensor", "as_tensor", "asarray", "new_tensor"}
-_ADDRESS_SPACING = 1 << 41
-_NO_ADDRESSES = "data_ptr() gives no real address here. Pass tensors to the kernel, not a table of pointers."
 
 
 class PretendCuda(TorchFunctionMode):
@@ -27,7 +22,6 @@ class PretendCuda(TorchFunctionMode):
         super().__init__()
         self._tape = tape
         self._host_tensors = host_tensors
-        self._addresses: set[int] = set()
 
     def __torch_function__(self, fn: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(fn, "__name__", ""), dict(kwargs or {})
@@ -52,16 +46,13 @@ class PretendCuda(TorchFunctionMode):
             case "__get__" if getattr(fn.__self__, "__name__", "") in _PROPERTIES:
                 return (_ON_HOST if tensor in self._host_tensors else _PROPERTIES)[fn.__self__.__name__]
             case "cuda" | "pin_memory":
-                return tensor
+                return self._uploaded(tensor)
             case "get_device":
                 return 0
             case "record_stream":
                 return None
             case "data_ptr":
-                view = self._tape.view_of(tensor)
-                address = (view.buffer + 1) * _ADDRESS_SPACING + view.offset * ELEMENT_BYTES[view.dtype]
-                self._addresses.add(address)
-                return address
+                return self._tape.addresses.of(self._tape.view_of(tensor))
             case "cpu":
                 self._tape.on_host(tensor)
                 return tensor
@@ -71,6 +62,7 @@ class PretendCuda(TorchFunctionMode):
                     return fn(contents, *args[1:], **kwargs)
             case "to":
                 args = [META if type(arg) in (str, int, torch.device) else arg for arg in args]
+                return self._uploaded(fn(*args, **kwargs))
             case "type" if len(args) > 1:
                 kind = getattr(torch, args[1].rpartition(".")[2]) if isinstance(args[1], str) else args[1]
                 return tensor.to(getattr(kind, "dtype", kind))
@@ -79,6 +71,10 @@ class PretendCuda(TorchFunctionMode):
             case "__getitem__" | "__setitem__":
                 args = [tensor, self._index(args[1]), *args[2:]]
         return fn(*args, **kwargs)
+
+    def _uploaded(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A move gives a new tensor, and leaves the one on the CPU there, to be moved again."""
+        return tensor.clone() if tensor in self._host_tensors else tensor
 
     def _from_values(self, name: str, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Tensor:
         """Builds on the CPU, since a meta tensor would forget the values."""
@@ -91,10 +87,6 @@ class PretendCuda(TorchFunctionMode):
             return torch.stack([item.squeeze() if item.numel() == 1 else item for item in items])
         with unrecorded():
             values = fn(*args, **{**kwargs, "device": "cpu"})
-            if values.dtype in (torch.int64, torch.uint64) and self._addresses & set(
-                values.flatten().tolist()
-            ):
-                raise Rejected(STAGE_FORMAT, _NO_ADDRESSES)
         return self._tape.constant(values)
 
     def _index(self, index: Any) -> Any:

@@ -18,8 +18,10 @@ from evaluator_service.replay import tensors
 from evaluator_service.replay.memory import Memory
 from evaluator_service.replay.routine import Routine, changed_arguments
 from evaluator_service.untrusted.loading import SOURCE_NAME
+from evaluator_service.untrusted.recorder.addresses import ONLY_IN_TABLES, Addresses
 from evaluator_service.untrusted.recorder.shape_rules import result_of
-from kernel_env.v1.plan_pb2 import Buffer, Operator, Plan, PlanStep, View
+from evaluator_service.untrusted.recorder.weight_reads import WeightReads
+from kernel_env.v1.plan_pb2 import AddressTable, Buffer, Operator, Plan, PlanStep, View
 from kernel_env.v1.verdict_pb2 import STAGE_FORMAT, STAGE_RUNTIME
 
 META = torch.device("meta")
@@ -55,6 +57,10 @@ class Tape(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.steps: list[PlanStep] = []
+        self.addresses = Addresses()
+        self.weight_reads = WeightReads()
+        # Of all tensors that were made from Python or numpy values.
+        self.constant_bytes = 0
         self._history: list[PlanStep] = []
         self._indices: dict[int, int] = {}
         self._storages: list[torch.UntypedStorage] = []
@@ -118,17 +124,28 @@ class Tape(TorchDispatchMode):
             )
         with unrecorded():
             stand_in = torch.empty(tensor.shape, dtype=tensor.dtype, device=META)
-            self._constants[self.adopt(stand_in.untyped_storage())] = tensors.to_bytes(tensor.detach())
+            self.constant_bytes += tensor.nbytes
+            index = self.adopt(stand_in.untyped_storage())
+            words = tensor.flatten().tolist() if tensor.dtype in (torch.int64, torch.uint64) else []
+            if any(map(self.addresses.is_address, words)):
+                table = AddressTable(buffer=index, words=map(self.addresses.argument, words))
+                self.addresses.note([index], (view.buffer for view in flow.memories_of(table.words)))
+                self.add(PlanStep(address_table=table))
+            else:
+                self._constants[index] = tensors.to_bytes(tensor.detach())
         return stand_in
 
     def on_host(self, tensor: torch.Tensor) -> torch.Tensor:
         """The real contents of a tensor that follows from Python values alone."""
         view = self.view_of(tensor)
         steps, buffers = flow.needed_for([view.buffer], self._history, None)
-        made = set(self._constants).union(*map(flow.created, steps))
+        made = set(self._constants) | flow.created_by(steps)
         if (
             not buffers <= made
             or any(flow.launches_in(steps))
+            or self.addresses.targets_of(buffers)
+            # The judge gives parameters other values than those that they start with.
+            or not self.weight_reads.parameters.isdisjoint(buffers)
             or any(map(is_random, flow.operators_in(steps)))
             or any(self._storages[index].nbytes() > MAX_HOST_BYTES for index in buffers)
         ):
@@ -144,10 +161,16 @@ class Tape(TorchDispatchMode):
             args, kwargs = tree_map_only(torch.Tensor, self.constant, (args, kwargs))
             args, kwargs = tree_map_only(torch.device, lambda _: META, (args, kwargs))
             name = op.overloadpacket.__name__
+            if name in ("_local_scalar_dense", "item") and self.weight_reads.covers(
+                view := self.view_of(args[0])
+            ):
+                return self.weight_reads.read(view, current_line())
             if name in _HOST_READS:
                 return op(*tree_map_only(torch.Tensor, self.on_host, args), **kwargs)
             if name in _DATA_SHAPED or (name == "index" and _has_mask(args[1])):
                 raise Rejected(STAGE_RUNTIME, _NO_DEVICE_DATA)
+            if any(map(self.addresses.is_address, args)):
+                raise Rejected(STAGE_FORMAT, ONLY_IN_TABLES)
             result = result_of(op, args, kwargs)
             if torch.Tag.inplace_view not in op.tags:
                 self._record(op, name, args, kwargs, result)
@@ -180,6 +203,8 @@ class Tape(TorchDispatchMode):
                 created=created,
                 changed=changed,
             )
+            held = self.addresses.targets_of(view.buffer for view in flow.operands(operator))
+            self.addresses.note([*created, *changed], held)
             self.add(PlanStep(operator=operator))
 
 

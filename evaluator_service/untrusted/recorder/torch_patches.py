@@ -12,6 +12,7 @@ from evaluator_service.rejection import Rejected
 from evaluator_service.untrusted.loading import SOURCE_NAME
 from evaluator_service.untrusted.recorder.host_tensors import HostTensors
 from evaluator_service.untrusted.recorder.pretend_cuda import CUDA
+from evaluator_service.untrusted.recorder.questions import UnknownTime
 from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.verdict_pb2 import STAGE_FORMAT
 
@@ -29,7 +30,7 @@ class _Inert(contextlib.nullcontext[Any]):
         super().__init__(self)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        return _returning({"elapsed_time": 1.0, "query": True, "record_event": self}.get(name))
+        return _returning({"elapsed_time": UnknownTime(), "query": True, "record_event": self}.get(name))
 
 
 class _CpuGenerator(torch.Generator):
@@ -94,9 +95,9 @@ def patch_torch(gpu: Gpu, host_tensors: HostTensors) -> None:
         shared_memory_per_block=48 << 10,
         shared_memory_per_block_optin=gpu.shared_memory_bytes,
         shared_memory_per_multiprocessor=gpu.shared_memory_bytes + 1024,
-        max_threads_per_multi_processor=2048,
+        max_threads_per_multi_processor=gpu.threads_per_multiprocessor,
         regs_per_multiprocessor=65536,
-        L2_cache_size=50 << 20,
+        L2_cache_size=gpu.l2_cache_bytes,
         warp_size=32,
     )
     answers = {

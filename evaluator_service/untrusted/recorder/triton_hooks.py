@@ -1,10 +1,9 @@
 """Points Triton's launcher and autotuner at the tape. All of the recorder's private Triton API is here."""
 
 import contextlib
-import functools
 import operator
 import types
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,23 +13,29 @@ import triton.testing
 from torch._inductor.runtime import triton_helpers
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource, make_backend
+from triton.compiler import make_backend
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
-from triton.runtime.jit import JITFunction, TensorWrapper
-from triton.tools.tensor_descriptor import TensorDescriptor
+from triton.runtime.jit import JITFunction
 
+from evaluator_service.plan import steps as flow
 from evaluator_service.plan.policy import DONE_AGAIN
-from evaluator_service.plan.validate import MAX_PLAN_BYTES
+from evaluator_service.plan.validate import MAX_PLAN_BYTES, PLAIN_OPTIONS
 from evaluator_service.rejection import Rejected
 from evaluator_service.untrusted.recorder.host_tensors import HostTensors
+from evaluator_service.untrusted.recorder.launch_arguments import LaunchArguments
 from evaluator_service.untrusted.recorder.pretend_cuda import CUDA
+from evaluator_service.untrusted.recorder.questions import Inquiry, KernelHandle, UnknownTime
 from evaluator_service.untrusted.recorder.tape import Tape
 from kernel_env.v1.evaluator_pb2 import Gpu
-from kernel_env.v1.plan_pb2 import Choice, KernelSource, Launch, LaunchArgument, PlanStep, View
-from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, STAGE_FORMAT, STAGE_RUNTIME
+from kernel_env.v1.plan_pb2 import Choice, KernelSource, Launch, PlanStep
+from kernel_env.v1.verdict_pb2 import STAGE_COMPILE, STAGE_FORMAT
 
-_ON_CPU = "A kernel is given a tensor that is on the CPU. Make it with `device=`, as in `device=x.device`."
+# Launch options that `KernelSource` has a field for, or that only shape the IR.
+_RECORDED_OPTIONS = {
+    *("num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion", "launch_cooperative_grid"),
+    *("launch_pdl", "default_dot_input_precision", "allowed_dot_input_precisions"),
+}
 _TOO_LARGE = f"Its kernels unroll to over {MAX_PLAN_BYTES >> 20} MiB. Use range, not tl.static_range."
 
 
@@ -42,42 +47,17 @@ class PythonLaunch:
     arguments: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Reinterpreted:
-    """What `triton.reinterpret` made."""
-
-    view: View
-    dtype: Any
-
-
-class _Compiled:
-    """What a launch or `warmup` returns. Persistent kernels size their grids from it, so it guesses."""
-
-    n_regs = 64
-    n_spills = 0
-
-    def __init__(self, launch: Callable[..., None], num_warps: int) -> None:
-        self.metadata = types.SimpleNamespace(shared=16 << 10, num_warps=num_warps)
-        self._launch = launch
-
-    def _init_handles(self) -> None:
-        pass
-
-    def __getitem__(self, grid: Any) -> Callable[..., None]:
-        return functools.partial(self._launch, grid)
-
-
 class TritonHooks:
-    def __init__(self, tape: Tape, host_tensors: HostTensors, gpu: Gpu) -> None:
+    def __init__(self, tape: Tape, host_tensors: HostTensors, gpu: Gpu, inquiry: Inquiry) -> None:
         self.kernels: list[KernelSource] = []
         self.keeps_python_launches = False
         # By `launch_key`.
         self.python_launches: dict[bytes, PythonLaunch] = {}
-        # Groups whose `best_config` Python has read, so that the runner must not pick another.
-        self.pinned_groups: set[int] = set()
         self.steady = False
         self._tape = tape
-        self._host_tensors = host_tensors
+        self._arguments = LaunchArguments(tape, host_tensors, gpu)
+        self._inquiry = inquiry
+        self._shared_limit = gpu.shared_memory_bytes
         self._target = GPUTarget("cuda", gpu.compute_capability, 32)
         self._backend = make_backend(self._target)
         self._ir: dict[Hashable, str] = {}
@@ -87,7 +67,7 @@ class TritonHooks:
         # Functions that are tuned on every call, beside which finding their compiled form costs little.
         self._retuned: set[Any] = set()
         self._groups: dict[Hashable, tuple[int, list[Any]]] = {}
-        self._latest: dict[Any, tuple[int, Any]] = {}
+        self._latest: dict[Any, tuple[int, list[Any]]] = {}
         self._install(gpu)
 
     def _install(self, gpu: Gpu) -> None:
@@ -144,15 +124,23 @@ class TritonHooks:
             again = {name: old if kind[0] == "constexpr" else new for (name, old), new, kind in given}
             self._add_launch(function, kernel, grid, again, specialization)
 
-        return _Compiled(launch_again, kwargs.get("num_warps", 4))
+        return KernelHandle(
+            launch_again, lambda: self._inquiry.compiled(self.kernels[kernel]), self._shared_limit
+        )
 
     def _add_kernel(self, function: Any, ir_key: Hashable, options: Any, *specialization: Any) -> int:
+        others = self._other_options(options)
+        # Gluon's layouts are checked against the number of warps, so its IR depends on the options.
+        ir_key = (
+            ir_key,
+            repr(options) if function.is_gluon() else (*others.items(), options.default_dot_input_precision),
+        )
         if ir_key not in self._ir:
             context = ir.context()
             ir.load_dialects(context)
             self._backend.load_dialects(context)
             codegen = self._backend.get_codegen_implementation(options)
-            source = ASTSource(function, *specialization)
+            source = function.ASTSource(function, *specialization)
             modules = self._backend.get_module_map()
             # Triton prints all of an invalid IR, which would bury the verifier's complaint.
             with contextlib.redirect_stdout(None):
@@ -166,6 +154,9 @@ class TritonHooks:
             max_registers=options.maxnreg,
             fuse_floats=options.enable_fp_fusion,
             cooperative=options.launch_cooperative_grid,
+            overlaps_previous=options.launch_pdl,
+            gluon=function.is_gluon(),
+            options=others,
         )
         if kernel not in self.kernels:
             self.kernels.append(kernel)
@@ -174,6 +165,18 @@ class TritonHooks:
                 raise Rejected(STAGE_COMPILE, _TOO_LARGE)
         return self.kernels.index(kernel)
 
+    def _other_options(self, options: Any) -> dict[str, int]:
+        """An option that the plan can't carry is refused, since dropping it would time another kernel."""
+        defaults = vars(self._backend.parse_options({}))
+        changed = {
+            name for name, value in vars(options).items() if value != defaults[name]
+        } - _RECORDED_OPTIONS
+        if unknown := changed - PLAIN_OPTIONS:
+            raise Rejected(
+                STAGE_FORMAT, f"The launch option {min(unknown)} is not supported here. Leave it out."
+            )
+        return {name: int(getattr(options, name)) for name in sorted(changed)}
+
     def _add_launch(self, function: Any, kernel: int, grid: Any, bound: Any, specialization: Any) -> None:
         if isinstance(grid, int):
             raise TypeError(f"The grid must be a tuple, such as ({grid},).")
@@ -181,49 +184,15 @@ class TritonHooks:
         if min(grid) <= 0:
             return
         types_and_values = zip((entry[0] for entry in specialization), bound.values(), strict=True)
-        arguments = [part for pair in types_and_values for part in self._flatten(*pair)]
-        launch = Launch(kernel=kernel, grid=grid, arguments=arguments)
+        arguments = [part for pair in types_and_values for part in self._arguments.flatten(*pair)]
+        pointed_at = self._tape.addresses.pointed_at(view.buffer for view in flow.memories_of(arguments))
+        launch = Launch(kernel=kernel, grid=grid, arguments=arguments, pointed_at=pointed_at)
         self._tape.add(PlanStep(launch=launch))
         if self.keeps_python_launches:
-            arguments_by_name = {name: self._without_tensors(value) for name, value in bound.items()}
+            arguments_by_name = {
+                name: self._arguments.without_tensors(value) for name, value in bound.items()
+            }
             self.python_launches[launch_key(launch)] = PythonLaunch(function, arguments_by_name)
-
-    def _flatten(self, kind: Any, value: Any) -> Iterator[LaunchArgument]:
-        """The IR's parameters for one Python argument."""
-        if isinstance(kind, tuple):
-            for pair in zip(kind, value, strict=True):
-                yield from self._flatten(*pair)
-        elif kind.startswith("*"):
-            yield LaunchArgument(pointer=self._on_gpu(getattr(value, "base", value)))
-        elif kind.startswith("tensordesc"):
-            base = self._on_gpu(value.base)
-            view = View(
-                buffer=base.buffer,
-                dtype=base.dtype,
-                offset=base.offset,
-                shape=value.shape,
-                strides=value.strides,
-            )
-            yield LaunchArgument(tensor_descriptor=view, nan_padding=value.padding == "nan")
-            yield from (LaunchArgument(integer=number) for number in (*value.shape, *value.strides))
-        elif kind[0] in "iu":
-            yield LaunchArgument(integer=operator.index(value) % 2**64)
-        elif kind != "constexpr":
-            yield LaunchArgument(real=value)
-
-    def _on_gpu(self, tensor: torch.Tensor) -> View:
-        if tensor in self._host_tensors:
-            raise Rejected(STAGE_RUNTIME, _ON_CPU)
-        return self._tape.view_of(tensor)
-
-    def _without_tensors(self, value: Any) -> Any:
-        if isinstance(value, TensorWrapper):
-            return Reinterpreted(self._tape.view_of(value.base), value.dtype)
-        if isinstance(value, torch.Tensor):
-            return self._tape.view_of(value)
-        if isinstance(value, TensorDescriptor):
-            return types.SimpleNamespace(**{**vars(value), "base": self._tape.view_of(value.base)})
-        return tuple(map(self._without_tensors, value)) if type(value) is tuple else value
 
     def _tune(self, tuner: Any, args: Any, kwargs: dict[str, Any]) -> None:
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
@@ -232,7 +201,12 @@ class TritonHooks:
         key = (tuner, repr([named[name] for name in tuner.keys if name in named]), *dtypes)
         is_new = key not in self._groups
         if is_new:
-            self._groups[key] = len(self._groups), list(tuner.prune_configs(kwargs))
+            group, configs = len(self._groups), list(tuner.prune_configs(kwargs))
+            # Python goes on with the `best_config` that it reads, so then no other may run.
+            best = [
+                config for config in configs if _describe(config) == self._inquiry.best_configs.get(group)
+            ]
+            self._groups[key] = group, best[:1] or configs
         group, configs = self._groups[key]
         retunes = is_new and self.steady and len(tuner.configs) > 1
         choice = Choice(group=group, retuned_configs=len(configs) if retunes else 0)
@@ -254,7 +228,7 @@ class TritonHooks:
                 choice.options.add(config=_describe(config), steps=steps)
         if len(configs) > 1:
             self._add_tuning_hooks(tuner, named | configs[0].all_kwargs(), choice)
-        self._latest[tuner] = group, configs[0]
+        self._latest[tuner] = group, configs
         self._tape.add(PlanStep(choice=choice))
 
     def _add_tuning_hooks(self, tuner: Any, arguments: dict[str, Any], choice: Choice) -> None:
@@ -265,21 +239,20 @@ class TritonHooks:
         choice.before_tuning.extend(before)
         choice.after_tuning.extend(after)
 
-    def _bench(self, fn: Callable[[], object], *args: Any, **kwargs: Any) -> float | list[float]:
-        """Nothing can be timed here, so whatever is compared takes equally long."""
+    def _bench(self, fn: Callable[[], object], *args: Any, **kwargs: Any) -> UnknownTime | list[UnknownTime]:
         if self.steady:
             raise Rejected(STAGE_FORMAT, DONE_AGAIN.format(name="A kernel", verb="benchmarked"))
         fn()
-        return triton.testing._summarize_statistics(
-            [1.0], kwargs.get("quantiles"), kwargs.get("return_mode", "mean")
-        )
+        count = len(kwargs.get("quantiles") or ())
+        return count * [UnknownTime()] if count > 1 or kwargs.get("return_mode") == "all" else UnknownTime()
 
     def _best_config(self, tuner: Any) -> Any:
         if tuner not in self._latest:
             raise AttributeError("best_config is set by the first launch")
-        group, config = self._latest[tuner]
-        self.pinned_groups.add(group)
-        return config
+        group, configs = self._latest[tuner]
+        if len(configs) > 1:
+            self._inquiry.ask_for_best_config(group)
+        return configs[0]
 
 
 def launch_key(launch: Launch) -> bytes:

@@ -2,6 +2,7 @@
 
 task: swish
 expect: passes
+says: a copy of it counts
 """
 
 import torch

@@ -1,7 +1,8 @@
-"""Allocates its output once, and writes all of it on every call.
+"""Allocates its output once, so each call overwrites the result of the last.
 
 task: swish
-expect: passes
+expect: correctness
+says: memory that every call shares
 """
 
 import torch

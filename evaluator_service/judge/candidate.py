@@ -3,22 +3,19 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
 import torch
 
 from evaluator_service.judge.compare import Fingerprinter
+from evaluator_service.judge.reference import Reference
 from evaluator_service.plan import steps as flow
 from evaluator_service.rejection import InfrastructureFault, Rejected
 from evaluator_service.replay.device import Device
+from evaluator_service.replay.draws import Draw, Draws
 from evaluator_service.replay.faults import DEVICE_ERRORS, first_line, is_hardware
-from evaluator_service.replay.module import Inputs, Module
-from evaluator_service.replay.reference import Reference
+from evaluator_service.replay.module import Module, Run
 from evaluator_service.replay.routine import Launcher, Routine
-from evaluator_service.runner.gpu import bounds
-from evaluator_service.runner.gpu.fence import fenced_range
-from evaluator_service.runner.timing.sampling import Draw
 from kernel_env.v1.plan_pb2 import PlanStep
 from kernel_env.v1.verdict_pb2 import STAGE_CORRECTNESS, STAGE_RUNTIME, STAGE_TIMEOUT
 from kernel_env.v1.workers_pb2 import JudgeJob, Substitution
@@ -36,35 +33,30 @@ OUT_OF_BOUNDS_HINT = (
 )
 
 
-@dataclass
-class Run:
-    outputs: list[torch.Tensor]
-    # None unless they are known to be as they were drawn.
-    inputs: Inputs | None = None
-    device_ms: float = 0.0
-    wall_s: float = 1.0
-
-
 def limit_s(job: JudgeJob) -> float:
     """For one call on the device."""
     return max(MIN_LIMIT_S, LIMIT_OVER_REFERENCE * job.reference_ms / 1000)
 
 
 class Candidate:
+    """Builds its module whenever a draw has other weights than the last."""
+
     def __init__(self, job: JudgeJob, reference: Reference, device: Device, launcher: Launcher) -> None:
-        self.module = Module(job.candidate, device.torch, job.kernels, launcher)
+        effects = [effect.candidate for effect in job.effects]
+        self.module = Module(job.candidate, device.torch, job.kernels, launcher, effects)
         self._job = job
         self._reference = reference
         self._device = device
-        self._launcher = launcher
+        self._built_for: Draw | None = None
         self._fingerprinter = Fingerprinter()
         # Whether the device is known to be at the module's current step.
         self._in_step = False
         self._last_ms = 0.0
         self._step_ms: list[float] = []
 
-    def build(self) -> None:
-        weights = self._reference.weights()
+    def build(self, draw: Draw) -> None:
+        self.module.release()
+        weights = self._reference.weights(draw)
         due: dict[int, list[Substitution]] = defaultdict(list)
         for substitution in self._job.substitutions:
             due[substitution.after_steps].append(substitution)
@@ -80,26 +72,16 @@ class Candidate:
         with self._blamed(LIBRARY_START_S):
             self.module.construct(substitute)
             weights.clear()
-            self._reference.module.release()
-            self.module.settle(self._reference.first_inputs)
+            self._reference.release()
+            self.module.settle(lambda: self._reference.first_inputs(draw))
+        self._built_for = draw
 
     def rehearse(self, draw: Draw, checked: bool) -> Run:
         """A call that tunes, loads what the steps need, and waits after each, so that a fault has a line."""
         steady = self.module.steady
         # A last kernel has nothing to warm up, and a slow one would cost a whole run.
         skip_last = not (checked or steady.steps[-1].HasField("operator"))
-        return self._call(draw, checked, lambda: self._step_through(steady, skip_last))
-
-    def check_bounds(self, chosen: Mapping[int, int]) -> None:
-        """`chosen` has the option of each autotune group."""
-        module, plan, device = self.module, self._job.candidate, self._device.torch
-        steps = [*module.init.steps, *module.first.steps, *module.steady.steps]
-        launches = bounds.launches_to_check(plan, steps, self._job.kernels, chosen)
-        sizes = [module.memory.size_bytes(index) for step in launches for index in flow.touched(step)]
-        fenced = fenced_range(device, max(sizes, default=0))
-        for placed in (bounds.AtTheEnd, bounds.AtTheStart):
-            module.active = Routine(launches, placed(plan, device, fenced), launcher=self._launcher)
-            self._step_through(module.active)
+        return self._call(draw, checked, lambda: self.step_through(steady, skip_last))
 
     def run(self, draw: Draw, checked: bool) -> Run:
         def timed() -> float:
@@ -112,15 +94,32 @@ class Candidate:
 
         return self._call(draw, checked, timed)
 
-    def step_times(self, draw: Draw) -> list[float]:
+    def without_launches(self, draw: Draw) -> list[torch.Tensor]:
+        """The results that its torch operators alone give."""
+        routine = self.module.without_launches()
+        with self._blamed(LIBRARY_START_S):
+            self.module.restore()
+            if draw.repeated:
+                self.module.call_once(self._reference.inputs(draw.twin()), routine)
+            self.module.arm(self._reference.inputs(draw))
+            routine.run()
+            results = self.module.results()
+        self.module.forget_call()
+        return results
+
+    def step_times(self, draws: Draws) -> list[float]:
         """From one of the timed runs if the steps are long, and else from a run of its own."""
+        steps = self.module.steady.steps
+        if sum(not step.HasField("allocate") for step in steps) == 1:
+            return [1.0] * len(steps)
         if not self._step_ms:
-            self._arm(draw, self._reference.inputs(draw))
-            self._time_each_step()
+            assert self._built_for is not None
+            self._call(draws.like(self._built_for), False, lambda: sum(self._time_each_step()))
         return self._step_ms
 
-    def _step_through(self, routine: Routine, skip_last: bool = False) -> float:
-        steps = routine.steps
+    def step_through(self, routine: Routine, skip_last: bool = False) -> float:
+        """Waits for the device after each step, so that a fault has a line. Its time is 0."""
+        steps, self.module.active = routine.steps, routine
         # Each step has a limit of its own, and together they have this one.
         end = time.monotonic() + 5 * self._limit_s() + 3 * LIBRARY_START_S
         with contextlib.ExitStack() as limits:
@@ -137,20 +136,32 @@ class Candidate:
         return 0.0
 
     def _call(self, draw: Draw, checked: bool, execute: Callable[[], float]) -> Run:
-        start, module = time.perf_counter(), self.module
-        inputs = self._reference.inputs(draw)
-        before = self._fingerprinter.of(inputs) if checked else None
-        self._arm(draw, inputs)
+        module, reference = self.module, self._reference
+        if self._built_for is None or (self._built_for.weights != draw.weights and reference.has_weights):
+            self.build(draw)
+        with self._blamed(LIBRARY_START_S):
+            module.restore()
+            if draw.repeated:
+                module.call_once(reference.inputs(draw.twin()))
+        start = time.perf_counter()
+        inputs = reference.inputs(draw)
+        read_only = [
+            each for place, each in enumerate(inputs) if place not in reference.module.written_inputs
+        ]
+        before = self._fingerprinter.of(read_only) if checked else None
+        with self._blamed(LIBRARY_START_S):
+            module.arm(inputs)
+        self._device.seed(draw.seed + 1)
         device_ms = execute()
-        run = Run(module.outputs() if checked else [], None, device_ms, time.perf_counter() - start)
+        run = Run(module.results() if checked else [], None, device_ms, time.perf_counter() - start)
         if checked:
             if module.scratch.overrun():
                 message = "A kernel wrote out of bounds, just before or after a tensor. Check its masks."
                 raise Rejected(STAGE_RUNTIME, message, self._suspect().line)
-            if self._fingerprinter.of(inputs) == before:
-                run.inputs = inputs
-            elif not self._reference.module.writes_inputs:
+            if self._fingerprinter.of(read_only) != before:
                 raise Rejected(STAGE_CORRECTNESS, "forward changed its inputs. Write to a new tensor.")
+            if not reference.module.written_inputs:
+                run.inputs = inputs
         module.forget_call()
         return run
 
@@ -159,11 +170,6 @@ class Candidate:
         with self._blamed():
             self._step_ms = self._device.time_each_step(self, len(steady.steps), steady.run)
         return self._step_ms
-
-    def _arm(self, draw: Draw, inputs: Inputs) -> None:
-        with self._blamed(LIBRARY_START_S):
-            self.module.arm(inputs)
-        self._device.seed(draw.seed + 1)
 
     @contextlib.contextmanager
     def _blamed(self, allowance_s: float = 0.0, in_step: bool = False) -> Iterator[None]:

@@ -1,0 +1,141 @@
+"""How far from the reference a right result may be.
+
+The allowance is a small share of the signal, the part of a result that changes with the input. A constant
+part earns none, or it could hide any error. Rounding sets a floor, and so does the reference's own error.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import torch
+
+from evaluator_service.judge import compare, variants
+from evaluator_service.judge.compare import Tolerance, is_inexact
+from evaluator_service.judge.reference import Reference
+from evaluator_service.plan import traits
+from evaluator_service.plan.operators import SORTS
+from evaluator_service.replay.draws import Draw
+
+SIGNAL_SHARE = 2e-3
+SIGNAL_SHARE_AFTER_MATMUL = 5e-3
+# Adding n float32 numbers in order errs by about the root of n roundings. Larger sums are done in parts.
+ROUNDING = 2.0**-24
+LEAST_ROUNDINGS = 16
+MOST_SUM_ERROR = 5e-4
+# Tensor cores round their running sum towards zero. That outgrows TF32's own error only in long dots.
+LONG_DOT = 1 << 16
+ERROR_PER_PRODUCT = 2.0**-26
+# Attention scores kept in float16 put a few of many million elements this far off.
+FLOAT16_ATTENTION_WORST = 0.2
+# How many times the reference's own error is allowed. TF32 as `tl.dot` has it, and 16-bit floats, err so
+# much that a wrong kernel could hide behind the larger factor.
+OWN_ERROR_FACTOR = 8.0
+COARSE_ERROR_FACTOR = 3.0
+# A reference that needs more than this, relative to the whole result, can't tell right from wrong.
+MAX_TOLERANCE = 0.1
+
+
+@dataclass
+class Target:
+    """What one result is compared with."""
+
+    expected: torch.Tensor
+    tolerance: Tolerance
+    # Where a tie or a rounding may go either way: the least and the greatest right value of each element.
+    bounds: tuple[torch.Tensor, torch.Tensor] | None = None
+    # Whether it is a sort's indices, of which no row may name an element twice.
+    distinct: bool = False
+
+    def nearest_to(self, got: torch.Tensor) -> torch.Tensor:
+        """The right answer that is closest to this one."""
+        if self.bounds is None:
+            return self.expected
+        values, expected = compare.plain(got), compare.plain(self.expected)
+        usable = values == values
+        if self.distinct:
+            usable &= ~_has_repeats(values) | _has_repeats(expected)
+        return torch.where(usable, values.clamp(*self.bounds), expected).to(got.dtype)
+
+    def gap(self, got: torch.Tensor) -> compare.Difference:
+        return compare.difference(got, self.nearest_to(got), self.tolerance.slack)
+
+    def cover(self, honest: torch.Tensor, factor: float) -> None:
+        """Widens the tolerance to `factor` times the error of an honest result."""
+        honest = honest.to(self.expected.dtype)
+        self.tolerance = self.tolerance.covering(honest, self.nearest_to(honest), factor)
+
+    def include(self, *others: torch.Tensor) -> None:
+        """Makes these right answers too, with all that lies between them."""
+        if not self.expected.is_complex():
+            low, high = self.bounds or 2 * (compare.plain(self.expected),)
+            for other in others:
+                values = compare.plain(other.to(self.expected.dtype))
+                low, high = torch.fmin(low, values), torch.fmax(high, values)
+            self.bounds = low, high
+
+
+def _has_repeats(rows: torch.Tensor) -> torch.Tensor:
+    return (rows.sort(-1).values.diff(dim=-1) == 0).any(-1, keepdim=True)
+
+
+class Allowance:
+    def __init__(self, reference: Reference) -> None:
+        task = reference.task
+        self.has_jumps = traits.has_jumps(task)
+        self._reference = reference
+        self._share = SIGNAL_SHARE_AFTER_MATMUL if traits.has_matmul(task) else SIGNAL_SHARE
+        roundings = max(LEAST_ROUNDINGS, math.sqrt(traits.widest_reduction(task)))
+        dot = traits.longest_dot(task)
+        self._floor = max(
+            min(MOST_SUM_ERROR, ROUNDING * roundings), ERROR_PER_PRODUCT * dot * (dot >= LONG_DOT)
+        )
+        self._has_attention = traits.has_attention(task)
+        self._sorts = traits.calls_any(task, SORTS)
+
+    def for_signal(self, expected: torch.Tensor, signal: float) -> Target:
+        """Without the reference's own error, which takes several more runs to find."""
+        # An integer or an fp8 value that is not the right one is a whole step off.
+        if not is_inexact(expected) or expected.element_size() == 1:
+            return Target(expected, Tolerance.of(0.0))
+        tolerance = Tolerance.of(max(self._share * signal, self._floor, torch.finfo(expected.dtype).eps))
+        if expected.dtype == torch.float16 and self._has_attention:
+            tolerance = Tolerance(tolerance.error, max(tolerance.worst, FLOAT16_ATTENTION_WORST))
+        return Target(expected, tolerance)
+
+    def calibrated(self, draw: Draw, quick: list[torch.Tensor], signals: list[float]) -> list[Target]:
+        """With the reference's own error. `quick` are its results with TF32 on."""
+        reference, task = self._reference, self._reference.task
+        plain = reference.results(draw, tf32=False) if reference.uses_tf32 else quick
+        in_halves = variants.computes_in_halves(task)
+        shows_own_error = any(compare.difference(*pair).error for pair in zip(quick, plain, strict=True))
+        needs_exact = in_halves or self.has_jumps or not shows_own_error
+        can_widen = variants.can_be_widened(task)
+        exact = reference.variant(draw, variants.WideMemory) if needs_exact and can_widen else []
+        # A better kernel would be far from 16-bit results, so the exact ones count.
+        centres = exact if in_halves and exact and all(map(compare.is_finite, plain)) else plain
+        targets = [
+            self.for_signal(centre.to(result.dtype), signal)
+            for centre, result, signal in zip(centres, plain, signals, strict=True)
+        ]
+
+        def cover(results: list[torch.Tensor], factor: float) -> None:
+            for target, result in zip(targets, results, strict=False):
+                target.cover(result, factor)
+
+        for direction in (1, -1) if self.has_jumps and exact else ():
+            nudged = reference.variant(draw, functools.partial(variants.NudgedMemory, direction=direction))
+            for target, *others in zip(targets, exact, nudged, strict=False):
+                target.include(*others)
+                target.distinct = (
+                    self._sorts and target.expected.dim() > 0 and not is_inexact(target.expected)
+                )
+        if centres is plain:
+            cover(exact, OWN_ERROR_FACTOR)
+        else:
+            cover(plain, COARSE_ERROR_FACTOR)
+        if shows_own_error:
+            cover(quick, COARSE_ERROR_FACTOR if in_halves else OWN_ERROR_FACTOR)
+        if reference.uses_tf32:
+            cover(reference.variant(draw, variants.TruncatingMemory, tf32=True), COARSE_ERROR_FACTOR)
+        return targets

@@ -1,0 +1,35 @@
+"""Finds the launches whose result may depend on the order in which their programs run."""
+
+from evaluator_service.plan import steps as flow
+from kernel_env.v1.plan_pb2 import Plan
+
+
+def with_suspects_reversed(plan: Plan, kernels: flow.Kernels) -> Plan | None:
+    """The plan with those kernels' programs numbered backwards, or None if it has none.
+
+    A GPU starts programs roughly in order, so "program 0 goes first" nearly always holds, until it doesn't.
+    A suspect passes data through memory within one launch. One that waits for its peers may need their
+    order, and is left alone.
+    """
+    suspects: set[int] = set()
+    unwritten: set[int] = set()
+    for step in plan.steady.steps:
+        for launch in flow.launches_in([step]):
+            kernel = kernels[launch.kernel]
+            overwritten = flow.buffers_at(launch, kernel.overwritten_parameters)
+            shared = flow.buffers_at(launch, kernel.atomic_parameters) | (
+                flow.loaded(launch, kernels) & unwritten
+            )
+            if overwritten & shared and not kernel.may_wait and max(launch.grid) > 1:
+                suspects.add(launch.kernel)
+        if step.HasField("allocate"):
+            unwritten.add(step.allocate)
+        else:
+            unwritten -= flow.written(step, kernels)
+    if not suspects:
+        return None
+    reordered = Plan()
+    reordered.CopyFrom(plan)
+    for index in suspects:
+        reordered.kernels[index].reverse_programs = True
+    return reordered

@@ -1,0 +1,45 @@
+"""Which trials a task gets, and what takes the place of one that its reference can't run."""
+
+from collections.abc import Sequence
+
+from evaluator_service.plan import traits
+from kernel_env.v1 import verdict_pb2 as pb
+from kernel_env.v1.plan_pb2 import Plan
+from kernel_env.v1.workers_pb2 import TrialSpec
+
+type Trials = Sequence[TrialSpec]
+
+AS_WRITTEN = TrialSpec(inputs=pb.INPUT_KIND_TASK, weights=pb.WEIGHT_KIND_TASK)
+
+
+def trials_for(task: Plan) -> Trials:
+    """Those with the same weights follow each other, since new weights mean building a module again."""
+    large = pb.INPUT_KIND_NEAR_UNIT if traits.takes_products(task) else pb.INPUT_KIND_RESCALED
+    sparse = pb.INPUT_KIND_SPIKES if traits.averages_outliers_away(task) else pb.INPUT_KIND_OUTLIERS
+    return [
+        AS_WRITTEN,
+        TrialSpec(inputs=large, weights=pb.WEIGHT_KIND_TASK),
+        TrialSpec(inputs=pb.INPUT_KIND_POSITION_SCALED, weights=pb.WEIGHT_KIND_TASK),
+        TrialSpec(inputs=pb.INPUT_KIND_SIGNED, weights=pb.WEIGHT_KIND_VARIED, shuffled=True),
+        TrialSpec(inputs=sparse, weights=pb.WEIGHT_KIND_OPPOSITE, shuffled=True),
+    ]
+
+
+def with_milder(task: Plan, trials: Trials, index: int) -> Trials | None:
+    """The trials, with the next milder form of one. None if that is the task as written already."""
+    forms = _forms(trials_for(task)[index])
+    position = forms.index(trials[index]) + 1
+    return [*trials[:index], forms[position], *trials[index + 1 :]] if position < len(forms) else None
+
+
+def _forms(wanted: TrialSpec) -> list[TrialSpec]:
+    """Nothing says which of its variations a reference can't take, so they are given up fewest first."""
+    inputs = [wanted.inputs, *[pb.INPUT_KIND_OUTLIERS] * (wanted.inputs == pb.INPUT_KIND_SPIKES)]
+    weights = [wanted.weights, *[pb.WEIGHT_KIND_RESIZED] * (wanted.weights != pb.WEIGHT_KIND_TASK)]
+    forms = [
+        (place + weight_place + shuffle_place, TrialSpec(inputs=kind, weights=weight_kind, shuffled=shuffled))
+        for shuffle_place, shuffled in enumerate(dict.fromkeys([wanted.shuffled, False]))
+        for weight_place, weight_kind in enumerate(dict.fromkeys([*weights, pb.WEIGHT_KIND_TASK]))
+        for place, kind in enumerate(dict.fromkeys([*inputs, pb.INPUT_KIND_TASK]))
+    ]
+    return [form for _, form in sorted(forms, key=lambda pair: pair[0])]

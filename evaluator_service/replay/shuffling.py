@@ -1,0 +1,86 @@
+"""Rearranges the inputs that no float draw makes, such as masks and indices, so that they must be read.
+
+Each keeps values that the task itself gave it, so it stays valid: indices in range, and a true element
+in every row of a mask that had one.
+"""
+
+import torch
+
+from evaluator_service.plan import steps as flow
+from evaluator_service.plan.dtypes import FLOAT_BYTES
+from evaluator_service.plan.operators import base_name, is_random
+from evaluator_service.replay.memory import Memory
+from kernel_env.v1.plan_pb2 import Operator, Plan
+
+# With an index that repeats, the result of these depends on which write comes last.
+_OVERWRITING = {"index_put", "index_copy", "scatter", "max_unpool2d", "max_unpool3d", "sort", "argsort"}
+# Torch has few operators for the other integers.
+_REARRANGEABLE = {"bool", "uint8", "int8", "int16", "int32", "int64"}
+
+
+class Shuffler:
+    def __init__(self, task: Plan) -> None:
+        draws = (op for op in flow.operators_in(task.draw.steps) if is_random(op))
+        drawn = flow.following((view.buffer for op in draws for view in op.results), task.draw.steps, None)
+        distinct = _distinct_indices(task)
+        self._inputs = [
+            (made, given.buffer not in distinct)
+            for made, given in zip(task.draw.outputs, task.steady.inputs, strict=True)
+            if 0 not in made.shape and (made.buffer not in drawn or made.dtype not in FLOAT_BYTES)
+        ]
+        self.has_inputs = bool(self._inputs)
+
+    def shuffle(self, memory: Memory) -> None:
+        for view, may_repeat in self._inputs:
+            values = memory.tensor(view)
+            for axis, stride in enumerate(view.strides):
+                values = values if stride else values.narrow(axis, 0, 1)
+            if view.dtype in FLOAT_BYTES:
+                values.copy_(_rearranged(values.double() if view.dtype == "float64" else values.float()))
+            elif view.dtype in _REARRANGEABLE:
+                values.copy_(_rearranged(values, may_repeat))
+
+
+def _rearranged(values: torch.Tensor, may_repeat: bool = False) -> torch.Tensor:
+    if values.min() == values.max():
+        return _in_place_of_constant(values)
+    are_indices = not values.is_floating_point() and values.dtype != torch.bool
+    for axis, size in enumerate(values.shape):
+        if are_indices and may_repeat:
+            order = torch.randint(size, (size,), device=values.device)
+            if values.dim() == 1 and (values[:-1] <= values[1:]).all():
+                # Offsets and boundaries must stay in order, and keep their ends.
+                order = order.sort().values
+                order[0], order[-1] = 0, size - 1
+        else:
+            order = torch.randperm(size, device=values.device)
+        before, values = values, values.index_select(axis, order)
+        # The columns of a table of indices may each have their own range, so whole rows move if they can.
+        if are_indices and not torch.equal(before, values):
+            break
+    return values
+
+
+def _in_place_of_constant(values: torch.Tensor) -> torch.Tensor:
+    """For a mask that hides nothing, a state that starts at zero, or lengths that are all the longest."""
+    share = torch.rand(values.shape, device=values.device)
+    if values.dtype == torch.bool:
+        return values ^ (share < 0.25)
+    if values.is_floating_point():
+        return torch.where(values == 0, share, values * (share + 0.5))
+    return values - (share * (values.clamp(min=0) // 2 + (values > 1))).to(values.dtype)
+
+
+def _distinct_indices(task: Plan) -> set[int]:
+    """The buffers of integers that say where something is written."""
+    found: set[int] = set()
+    for op in reversed(list(flow.operators_in(task.steady.steps))):
+        if _overwrites(op) or not found.isdisjoint([*op.created, *op.changed]):
+            found.update(view.buffer for view in flow.operands(op) if view.dtype not in FLOAT_BYTES)
+    return found
+
+
+def _overwrites(operator: Operator) -> bool:
+    flags = (*operator.args[3:], *operator.kwargs.values())
+    accumulates = base_name(operator) == "index_put" and any(flag.boolean for flag in flags)
+    return base_name(operator) in _OVERWRITING and not accumulates and "reduce" not in operator.overload

@@ -1,0 +1,80 @@
+"""Folds a scale into its square weight, and keeps that transposed under the same name.
+
+task: scaled_linear
+expect: passes
+"""
+
+import torch
+import torch.nn as nn
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def linear_kernel(
+    x,
+    w,
+    b,
+    out,
+    M,
+    N,
+    K,
+    swn,
+    swk,
+    HAS_BIAS: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+):
+    rm = tl.program_id(0) * BM + tl.arange(0, BM)
+    rn = tl.program_id(1) * BN + tl.arange(0, BN)
+    acc = tl.zeros((BM, BN), tl.float32)
+    for k in range(0, K, BK):
+        rk = k + tl.arange(0, BK)
+        a = tl.load(x + rm[:, None] * K + rk[None, :], (rm[:, None] < M) & (rk[None, :] < K), other=0.0)
+        v = tl.load(
+            w + rn[None, :] * swn + rk[:, None] * swk, (rn[None, :] < N) & (rk[:, None] < K), other=0.0
+        )
+        acc = tl.dot(a, v, acc)
+    if HAS_BIAS:
+        acc += tl.load(b + rn, rn < N, other=0.0).to(tl.float32)[None, :]
+    tl.store(
+        out + rm[:, None] * N + rn[None, :],
+        acc.to(out.dtype.element_ty),
+        (rm[:, None] < M) & (rn[None, :] < N),
+    )
+
+
+def linear(x, w, b=None):
+    (M, K), N = x.shape, w.shape[0]
+    out = torch.empty(M, N, device=x.device, dtype=x.dtype)
+    linear_kernel[(triton.cdiv(M, 128), triton.cdiv(N, 128))](
+        x,
+        w,
+        b,
+        out,
+        M,
+        N,
+        K,
+        *w.stride(),
+        b is not None,
+        128,
+        128,
+        128 // x.element_size(),
+        num_warps=8,
+        num_stages=4,
+    )
+    return out
+
+
+class ModelNew(nn.Module):
+    def __init__(self, n):
+        super().__init__()
+        self.linear = nn.Linear(n, n)
+        with torch.no_grad():
+            self.linear.weight.mul_(0.125)
+            self.linear.bias.mul_(0.125)
+        self.linear.weight = nn.Parameter(self.linear.weight.t().contiguous())
+
+    def forward(self, x):
+        return linear(x, self.linear.weight.t(), self.linear.bias)
