@@ -88,6 +88,8 @@ class Environment[StateT: Message, ActionT: Message](ABC):
     needs_evaluator: ClassVar[bool] = False
     # Whether a reset may bring a task of its own, in `Turn.task_source`.
     takes_task_source: ClassVar[bool] = False
+    # Whether it words its observations by the templates in its options.
+    takes_templates: ClassVar[bool] = False
     # Stored, so later releases must be able to read it. Clients see only what `show_state` gives.
     state_type: type[StateT]
     # The typed action that `step` takes beside a raw `Reply`.

@@ -30,6 +30,10 @@ class EnvOptions:
     partial_credit: bool = False
     policy: Policy.ValueType = DEFAULT_POLICY
     baseline: Baseline.ValueType = BASELINE_EAGER
+    # Jinja files that replace the kernel environment's wording.
+    prompt_template: Path | None = None
+    system_template: Path | None = None
+    feedback_template: Path | None = None
     # The SQLite file. With None, episodes last as long as the service does.
     store: Path | None = None
     # Episodes unused for this long are deleted from the store. None keeps them all.

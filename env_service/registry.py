@@ -33,6 +33,9 @@ def build_environments(options: EnvOptions, evaluator: Evaluator | None) -> list
     """The environments to serve, the main one first."""
     kinds = _kinds_to_serve(options, has_evaluator=evaluator is not None)
     main = kinds[0]
+    has_templates = options.prompt_template or options.system_template or options.feedback_template
+    if has_templates and not any(kind.takes_templates for kind in kinds):
+        raise ValueError("templates are for the kernel environment, which this service does not offer")
     owners = [next((kind for kind in kinds if kind.claims(path)), main) for path in options.tasks]
     return [
         kind(

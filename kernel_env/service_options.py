@@ -54,6 +54,9 @@ class ServiceOptions:
         str | None, Flag("The first environment's rubric: a name or an import path.", "NAME")
     ] = None
     partial_credit: Annotated[bool, Flag("Reward wrong kernels a little, by stage.")] = False
+    prompt_template: Annotated[Path | None, Flag("Jinja for a kernel task's prompt.", "FILE")] = None
+    system_template: Annotated[Path | None, Flag("Jinja for a system message before it.", "FILE")] = None
+    feedback_template: Annotated[Path | None, Flag("Jinja for the feedback on a kernel.", "FILE")] = None
     gpus: Annotated[
         str | None,
         _EvaluatorFlag("The evaluator's GPUs; none is the interpreter. [default: all]", "0,1|none"),
@@ -118,6 +121,7 @@ EVALUATOR_FLAGS = tuple(
     name for name, flag in flags_of(ServiceOptions).items() if flag.service == "evaluator"
 )
 ENV_FLAGS = tuple(name for name in flags_of(ServiceOptions) if name != "environment")
+TEMPLATE_FLAGS = ("prompt_template", "system_template", "feedback_template")
 
 
 def _as_strings(value: object) -> tuple[str, ...]:

@@ -16,6 +16,9 @@ def reward_inputs(services: ServiceOptions) -> dict[str, object]:
         "rubric": services.rubric,
         "partial_credit": services.partial_credit,
     }
+    if services.feedback_template:
+        text = services.feedback_template.expanduser().read_text(encoding="utf-8-sig")
+        inputs["feedback_template"] = hashlib.sha256(text.encode()).hexdigest()[:16]
     if services.environments == ("sql",):
         inputs["task_content"] = _sql_digest(services)
     return inputs

@@ -13,7 +13,8 @@ from env_service.environment import Environment, Outcome, Setup, TaskEntry, Turn
 from env_service.kernel import rubrics
 from env_service.kernel.code import CodeReader
 from env_service.kernel.descriptions import Descriptions
-from env_service.kernel.prompt import write_prompt
+from env_service.kernel.prompt import prompt_values
+from env_service.kernel.templates import Templates
 from env_service.kernel_tasks.catalog import load_catalog
 from env_service.reading.fences import UnreadableReply
 from env_service.rubrics import load_rubric
@@ -45,6 +46,7 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
     discount = None
     needs_evaluator = True
     takes_task_source = True
+    takes_templates = True
     default_rubric = rubrics.DEFAULT
     state_type = KernelState
     action_type = KernelAction
@@ -57,6 +59,7 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
         self._rubric = load_rubric(self.rubric_name, rubrics.RUBRICS)
         if setup.options.partial_credit:
             self._rubric += rubrics.PARTIAL_CREDIT
+        self._templates = Templates(setup.options)
         self._catalog = load_catalog(setup.tasks)
         for note in self._catalog.skipped_notes():
             log.warning("tasks_skipped", note=note)
@@ -105,12 +108,17 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
         state.baseline = self.setup.options.baseline
         state.task_sha = _sha(task.source)
         state.own_task_source = turn.task_source
-        prompt = write_prompt(task, description, capabilities, state, turn.max_turns)
-        return Outcome(prompt, KernelObservation(task_source=task.source), log=_NOT_JUDGED)
+        state.feedback_template_sha = self._templates.feedback_sha
+        values = prompt_values(task, description, capabilities, state, turn.max_turns)
+        prompt, system = self._templates.prompt(values), self._templates.system(values)
+        return Outcome(prompt, KernelObservation(task_source=task.source), log=_NOT_JUDGED, system=system)
 
     @override
     async def step(self, turn: Turn, state: KernelState, action: Reply | KernelAction) -> Outcome:
         task = self._task_as_at_reset(turn.task_id, state)
+        if state.feedback_template_sha != self._templates.feedback_sha:
+            message = "this episode began under another feedback template: start a new one, or restore that"
+            raise StatusError(StatusCode.FAILED_PRECONDITION, message)
         truncated = isinstance(action, Reply) and action.truncated
         code, verdict = await self._read(action)
         if verdict is None:
@@ -129,7 +137,8 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
             "eval_s": max(verdict.timings.total_s - verdict.timings.queue_wait_s, 0.0),
             "queue_wait_s": verdict.timings.queue_wait_s,
         }
-        outcome = Outcome(verdict.feedback, shown, self._rubric.score(verdict), verdict.correct, log=event)
+        feedback = self._templates.feedback(task, turn, shown)
+        outcome = Outcome(feedback, shown, self._rubric.score(verdict), verdict.correct, log=event)
         _add_attempt(state, turn.number, shown, outcome.reward)
         metrics.KERNEL_STAGES.labels(stage).inc()
         return outcome

@@ -1,11 +1,12 @@
 """Writes the first observation's text."""
 
-import re
 from collections.abc import Sequence
 from importlib.resources import files
+from typing import Any
 
 from jinja2 import StrictUndefined, Template
 
+from kernel_env.replies import fenced
 from kernel_env.v1.evaluator_pb2 import BACKEND_INTERPRETER, GetCapabilitiesResponse
 from kernel_env.v1.kernel_pb2 import KernelState
 from kernel_env.v1.task_pb2 import KernelTask, TaskDescription, TensorSpec
@@ -20,29 +21,31 @@ _TEMPLATE = Template(
 )
 
 
-def write_prompt(
+def prompt_values(
     task: KernelTask,
     description: TaskDescription,
     capabilities: GetCapabilitiesResponse,
     state: KernelState,
     max_turns: int,
-) -> str:
-    longest_ticks = max(map(len, re.findall("```+", task.source)), default=2)
+) -> dict[str, Any]:
+    """What a template of the prompt can use. `default` is the built-in prompt."""
     tensors = {"Inputs": description.inputs, "Weights": description.weights, "Outputs": description.outputs}
     effects = [*description.effects, *(description.statistics if state.policy != POLICY_ANY else ())]
-    return _TEMPLATE.render(
-        source=task.source.strip(),
-        fence="`" * (longest_ticks + 1),
-        tensors={kind: _shapes(specs) for kind, specs in tensors.items() if specs},
-        effects=_some(effects, ", "),
-        writes_inputs=any(name.startswith("input ") for name in effects),
-        triton_version=capabilities.triton_version,
-        gpu=next(iter(capabilities.gpus), None),
-        interpreted=capabilities.backend == BACKEND_INTERPRETER,
-        policy=Policy.Name(state.policy).removeprefix("POLICY_").lower(),
-        baseline="torch.compile" if state.baseline == BASELINE_COMPILE else "eager PyTorch",
-        max_turns=max_turns,
-    )
+    values = {
+        "task_id": task.id,
+        "source": task.source.strip(),
+        "fenced_source": fenced(task.source),
+        "tensors": {kind: _shapes(specs) for kind, specs in tensors.items() if specs},
+        "effects": _some(effects, ", "),
+        "writes_inputs": any(name.startswith("input ") for name in effects),
+        "triton_version": capabilities.triton_version,
+        "gpu": next(iter(capabilities.gpus), None),
+        "interpreted": capabilities.backend == BACKEND_INTERPRETER,
+        "policy": Policy.Name(state.policy).removeprefix("POLICY_").lower(),
+        "baseline": "torch.compile" if state.baseline == BASELINE_COMPILE else "eager PyTorch",
+        "max_turns": max_turns,
+    }
+    return values | {"default": _TEMPLATE.render(values)}
 
 
 def _shapes(specs: Sequence[TensorSpec]) -> str:

@@ -24,7 +24,7 @@ from kernel_env.errors import StatusError
 from kernel_env.v1 import env_pb2
 from kernel_env.wire import MAX_REQUEST_BYTES
 
-_RESET_OPTIONS = ("task_id", "environment", "split", "difficulty", "max_turns")
+_RESET_OPTIONS = ("task_id", "task_source", "environment", "split", "difficulty", "max_turns")
 
 
 class ReplyAction(Action):
@@ -80,7 +80,7 @@ class Adapter(Environment):
             raise StatusError(StatusCode.INVALID_ARGUMENT, f"reset takes {known}; not {min(unknown)!r}")
         options.setdefault("environment", self._environment)
         # A trainer may pass its seed with every reset, also with one that names the task.
-        seed = None if options.get("task_id") else seed
+        seed = None if options.get("task_id") or options.get("task_source") else seed
         self._last = env_pb2.Observation()
         options |= {"seed": seed, "episode_id": episode_id}
         try:
@@ -113,8 +113,10 @@ class Adapter(Environment):
     def _show(self, seen: env_pb2.Observation) -> Observation:
         self._last = seen
         reward = seen.reward if seen.turn else None
+        # OpenEnv has no roles, so a system message goes before the prompt.
+        text = "\n\n".join(filter(None, [seen.system, seen.text]))
         return TextObservation(
-            text=seen.text, turn=seen.turn, max_turns=seen.max_turns, done=seen.done, reward=reward
+            text=text, turn=seen.turn, max_turns=seen.max_turns, done=seen.done, reward=reward
         )
 
 

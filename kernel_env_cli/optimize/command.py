@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from kernel_env.service_options import EVALUATOR_FLAGS, ServiceOptions
+from kernel_env.service_options import EVALUATOR_FLAGS, TEMPLATE_FLAGS, ServiceOptions
 from kernel_env_cli import endpoint_flags as endpoint
 from kernel_env_cli.failures import EXIT_INTERRUPTED
 from kernel_env_cli.services import with_service_flags
@@ -16,7 +16,7 @@ from kernel_env_cli.services import with_service_flags
 _DEFAULT_TURNS = 32
 
 
-@with_service_flags(*EVALUATOR_FLAGS, "policy")
+@with_service_flags(*EVALUATOR_FLAGS, *TEMPLATE_FLAGS, "policy")
 def optimize(
     services: ServiceOptions,
     task: Annotated[

@@ -147,11 +147,11 @@ def test_without_a_gpu_the_prompt_says_which_sizes_apply(start):
 
 @pytest.mark.parametrize(
     ("policy", "rules"),
-    [("STRICT", {"may only", "narrower"}), ("LIBRARY", {"may also", "narrower"}), ("ANY", {"any part"})],
+    [("STRICT", {"may only", "narrower"}), ("LIBRARY", {"may also do", "narrower"}), ("ANY", {"any part"})],
 )
 def test_the_prompt_states_the_policy_in_force(start, policy, rules):
     prompt = start(WatchedEvaluator(), policy=verdict_pb2.Policy.Value(f"POLICY_{policy}")).reset(RELU).text
-    assert {rule for rule in ("may only", "may also", "any part", "narrower") if rule in prompt} == rules
+    assert {rule for rule in ("may only", "may also do", "any part", "narrower") if rule in prompt} == rules
 
 
 def test_a_tasks_source_stays_text_in_the_prompt(start, tmp_path):

@@ -226,7 +226,12 @@ def test_eval_uses_the_kernel_only_if_the_mode_changes_nothing(export):
         BATCH_NORM, BATCH_NORM, inputs="F.batch_norm(torch.randn(4, 8), None, None, training=True)"
     )
     x = torch.nn.functional.batch_norm(torch.randn(4, 8), None, None, training=True)
-    assert_runs("training mode", package.ModelNew(8).eval(), x)
+    assert_runs("in this mode", package.ModelNew(8).eval(), x)
+    for_inference = (f"{BATCH_NORM[0]}\nself.eval()", BATCH_NORM[1])
+    model = export(for_inference, for_inference).ModelNew(8)
+    model.norm.running_mean.add_(3)
+    assert_runs(None, model, x)
+    assert_runs("in this mode", model.train(), x)
 
 
 def test_running_statistics_are_updated_once_a_call_in_the_modules_own_buffers(export):

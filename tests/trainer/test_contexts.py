@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from trainer.chat import ChatFormat, assistant, user
-from trainer.rl.contexts import TurnSamples
+from trainer.rl.contexts import TokenStream, TurnSamples
 from trainer.run.episodes import Episode, LoggedTurn
 from trainer.training.warm_start import best_episodes, to_examples
 
@@ -15,6 +15,12 @@ def chat(tiny):
 
 def episode(*turns, **fields):
     return Episode(prompt="task", turns=turns, **fields)
+
+
+@pytest.mark.parametrize("context", [TokenStream, TurnSamples])
+def test_the_environments_system_message_goes_first(chat, context):
+    shown = [{"role": "system", "content": "Be quick."}, user("task")]
+    assert context(chat, 1000).next_prompt(episode(system="Be quick.")) == chat.prompt_ids(shown)
 
 
 def test_a_sample_a_turn_drops_earlier_thinking(chat):

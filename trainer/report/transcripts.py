@@ -14,6 +14,7 @@ _PYTHON_LINE = re.compile(
 def transcript(episode: Episode, kept_share: float) -> dict[str, object]:
     """Replies and thinking keep `kept_share` of their length. Prompt, code and feedback stay whole."""
     return {
+        "system": episode.system,
         "prompt": episode.prompt,
         "error": episode.error,
         "outOfContext": episode.out_of_context,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from kernel_env.replies import strip_thinking
-from trainer.chat import ChatFormat, assistant, user
+from trainer.chat import ChatFormat, Message, assistant, user
 from trainer.run.episodes import Episode
 
 ContextKind = Literal["stream", "turns"]
@@ -90,7 +90,7 @@ class TurnSamples:
     def next_prompt(self, episode: Episode) -> list[int] | None:
         # The task and the last turn always stay.
         while self._first_shown < max(len(episode.turns), 1):
-            messages = episode.opening()
+            messages: list[Message] = [*episode.opening()]
             for turn in episode.turns[self._first_shown :]:
                 answer = strip_thinking(turn.completion)
                 # The blank line that follows thinking goes with it.

@@ -25,7 +25,8 @@ def refuse_changed_tasks(
 ) -> None:
     """Starts an episode on each task that has been scored, and compares its prompt with the logged one."""
 
-    def prompts(session: Session, episodes: Iterable[Episode]) -> list[str]:
+    def prompts(session: Session, episodes: Iterable[Episode]) -> list[tuple[str, str]]:
+        """For each episode's task, the system message and the prompt."""
         answers = [
             session.reset(each.task_id, environment=settings.environment, max_turns=settings.max_turns)
             for each in episodes
@@ -33,7 +34,7 @@ def refuse_changed_tasks(
         while wait(answers, _POLL_S).not_done:
             check_service()
         try:
-            return [answer.result().text for answer in answers]
+            return [(answer.result().system, answer.result().text) for answer in answers]
         except StatusError as error:
             if error.retryable:
                 raise
@@ -44,7 +45,11 @@ def refuse_changed_tasks(
     with EnvClient(address) as env, env.session() as session:
         for batch in batched(_one_of_each_task(scored, served.judge), _AT_ONCE):
             now = prompts(session, batch)
-            differing = [(each, text) for each, text in zip(batch, now, strict=True) if text != each.prompt]
+            differing = [
+                (each, text)
+                for each, text in zip(batch, now, strict=True)
+                if text != (each.system, each.prompt)
+            ]
             again = prompts(session, (episode for episode, _ in differing))
             # An environment that words each prompt afresh gives two new ones, and can't be checked this way.
             for (episode, first), second in zip(differing, again, strict=True):

@@ -99,7 +99,7 @@ class Check:
                 self._original(twin, inputs)
             if as_it_is.calls != as_judged.calls:
                 raise NotJudged(
-                    "it was judged in training mode, and the original does other work in this one"
+                    "the original does other work in this mode than in the judged one"
                 )
         return written
 

@@ -92,6 +92,7 @@ function transcriptCards(episode, transcript) {
     { class: "card" },
     element("h3", {}, episode.task || "(no task)"),
     element("p", {}, compared && [runKey(episode.run), " "], muted(facts.filter(Boolean).join(" · "))),
+    transcript.system && element("details", {}, element("summary", {}, "System message"), textView(transcript.system)),
     transcript.prompt && prompt,
   );
   let earlier = null;
