@@ -162,6 +162,15 @@ def test_a_write_to_data_reaches_a_kernel_that_uses_the_weight_as_it_is(export):
     assert_runs(None, model, x)
 
 
+def test_a_folded_weight_follows_an_optimiser_that_writes_to_data(export):
+    model, x = export(*WEIGHT_HABITS["folded into copies"]).ModelNew(8), torch.randn(4, 8)
+    assert_runs(None, model, x)
+    with torch.enable_grad():
+        model(torch.randn(6, 8)).sum().backward()
+    model.linear.weight.data.sub_(model.linear.weight.grad)
+    assert_runs(None, model, x)
+
+
 def test_weights_that_the_kernel_gets_wrong_run_the_original_even_if_the_first_input_hides_it(export):
     package = export(NORM, ("self.b = nn.Parameter(torch.zeros(n))", "return F.layer_norm(x, [8]) + self.b"))
     model = package.ModelNew(8)
@@ -274,10 +283,11 @@ def test_the_check_leaves_the_callers_random_numbers_and_switches_alone(export):
 
 def test_it_works_in_inference_mode_and_can_be_saved_whole(export):
     package = export(*WEIGHT_HABITS["folded into copies"])
+    model = package.ModelNew(8)
     with torch.inference_mode():
-        model = package.ModelNew(8)
+        assert_runs("made in inference mode", package.ModelNew(8), torch.randn(4, 8))
         for _ in range(2):
-            model.load_state_dict(randomised(package).state_dict())
+            model.linear.load_state_dict(randomised(package).linear.state_dict())
             assert_runs(None, model, torch.randn(4, 8))
     torch.save(model, saved := io.BytesIO())
     assert_runs(None, torch.load(io.BytesIO(saved.getvalue()), weights_only=False), torch.randn(4, 8))

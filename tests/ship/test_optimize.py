@@ -89,7 +89,8 @@ def test_lines_run_at_once_until_the_time_is_up(optimize, endpoint, out):
         return reply("<slow>") if request.number <= 3 else time.sleep(30)
 
     endpoint.answer = answer
-    said = optimize("--lines", 3, "--minutes", 0.05, rules=[{"speedup": 0.5}], status=1)
+    optimize("--lines", 3, "--turns", 3, rules=[{"speedup": 2}])
+    said = optimize("--minutes", 0.01, rules=[{"speedup": 0.5}], status=1)
     assert result(out)["turns"] == 3 and "0.50x, so keep the original" in said
 
 

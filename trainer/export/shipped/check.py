@@ -40,6 +40,12 @@ class Check:
 
     def passed_kernel(self) -> Callable[..., Any]:
         """What to call in place of the original. The module and the inputs are left as they were."""
+        weights = named_tensors(self.module)
+        if any(tensor.is_inference() for tensor in weights.values()):
+            raise NotJudged(
+                "the weights were made in inference mode, where torch does not count writes to them: "
+                "build and move the module outside it"
+            )
         judged, sources = watched(lambda: self._build(self.judgement.task.Model))
         if found := other_setting(self.module, judged):
             raise NotJudged(found)
@@ -47,7 +53,7 @@ class Check:
         del judged
         with torch.device(self.device):
             kind = self.judgement.kernel_class()
-        weights, failures = named_tensors(self.module), []
+        failures = []
         for kernel, names in with_weights(lambda: self._build(kind), sources, weights):
             own = named_tensors(kernel)
             pairs = [(own[name], weights[source], source in written) for name, source in names.items()]
@@ -98,9 +104,7 @@ class Check:
             with _Operators() as as_judged:
                 self._original(twin, inputs)
             if as_it_is.calls != as_judged.calls:
-                raise NotJudged(
-                    "the original does other work in this mode than in the judged one"
-                )
+                raise NotJudged("the original does other work in this mode than in the judged one")
         return written
 
     def _compare(self, kernel: torch.nn.Module, written: set[str]) -> bool:

@@ -52,6 +52,13 @@ class Guard(torch.nn.Module):
                 # The kernel's own parameters must not start a graph.
                 with _on(device), torch.no_grad() if torch.is_grad_enabled() else nullcontext():
                     return choice(*inputs)
+            # An optimiser's step may follow, and some of those write in ways that torch does not count.
+            if (
+                self._kernel_check
+                and torch.is_grad_enabled()
+                and any(p.requires_grad for p in self.parameters())
+            ):
+                self.refresh_kernel()
         return super().forward(*args, **kwargs)
 
     def why_original(self, *args: Any, **kwargs: Any) -> str | None:

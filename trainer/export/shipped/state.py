@@ -24,7 +24,7 @@ def stamp(module: torch.nn.Module, tensors: list[torch.Tensor]) -> list[object]:
         for value in (*layer._parameters.values(), *layer._buffers.values(), *attributes):
             if type(value) is torch.nn.Parameter or type(value) is torch.Tensor:
                 tensors.append(value)
-                # A tensor that was made in inference mode does not count its writes.
+                # A tensor that was made in inference mode has no version, and the check refuses it.
                 found.append((value.data_ptr(), value.is_inference() or value._version))
             else:
                 found.append(_setting(value))
