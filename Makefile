@@ -6,12 +6,13 @@ PROTO_TOOLS = grpcio-tools==1.86.1 mypy-protobuf==5.1.0 buf-bin==1.75.0
 PROTO_OUT ?= .
 # Programs and second versions that only tests use.
 TOOLS ?= .tools
+TRAINER_PYTHON ?= python3.12
 OLDEST = triton==3.6.0 protobuf==5.29.6 grpcio==1.75.1 grpcio-health-checking==1.71.2 grpcio-reflection==1.71.2
 CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 GRPCURL = $(if $(shell command -v grpcurl),,$(if $(CONDA),$(TOOLS)/grpcurl/bin/grpcurl))
 PYTEST = PATH="$$PATH:$(abspath $(TOOLS))/grpcurl/bin" $(VENV)/bin/pytest -q
 
-.PHONY: install proto serve demo test test-package test-oldest lint
+.PHONY: install proto serve demo test test-package test-oldest test-verl test-verifiers lint
 
 install: $(VENV)/.installed-dev
 
@@ -58,6 +59,19 @@ test-oldest: install $(TOOLS)/oldest/triton
 	$(VENV)/bin/python -c 'import triton; assert triton.__version__ == "3.6.0", triton.__version__'
 	$(PYTEST) -n 2 --dist loadfile tests/evaluator/test_recorder*.py tests/evaluator/test_compiler.py \
 		tests/candidates tests/platform/test_serving.py -k 'not plain_harness'
+
+# verl and verifiers hold other libraries to older releases, so each gets an environment of its own. verl needs
+# Python 3.12, and verifiers 3.14 at most. verifiers brings version 2 of the MCP SDK, so that is tested there.
+$(TOOLS)/%/.installed: pyproject.toml
+	$(TRAINER_PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[$*]' pytest pytest-timeout uv
+	@touch $@
+
+test-verl: $(TOOLS)/verl/.installed
+	$(<D)/bin/pytest -q tests/adapters/check_verl.py
+
+test-verifiers: $(TOOLS)/verifiers/.installed
+	$(<D)/bin/pytest -q tests/adapters/check_verifiers.py tests/adapters/test_mcp.py
 
 lint: install $(PROTO_VENV)/.installed
 	$(VENV)/bin/ruff check .

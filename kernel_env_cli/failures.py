@@ -19,6 +19,8 @@ _EXTRAS = {
     "ray": ("ray",),
     "openenv": ("openenv", "fastapi", "uvicorn"),
     "kernelgym": ("fastapi", "starlette", "uvicorn"),
+    "mcp": ("mcp",),
+    "parquet": ("pyarrow",),
 }
 # The newest Python that each of these has a build for. On a later one, its extra installs nothing.
 _NEWEST_PYTHON = {"ray": (3, 14), "vllm": (3, 14)}

@@ -10,12 +10,14 @@ from kernel_env_cli.demo import demo
 from kernel_env_cli.evaluate.command import evaluate
 from kernel_env_cli.failures import OneLineErrors
 from kernel_env_cli.kernelgym.command import kernelgym
+from kernel_env_cli.mcp.command import mcp
 from kernel_env_cli.openenv.command import openenv
 from kernel_env_cli.optimize.command import optimize
 from kernel_env_cli.report import report
 from kernel_env_cli.serve.command import serve
 from kernel_env_cli.tasks.command import app as tasks
 from kernel_env_cli.train import train
+from kernel_env_cli.verl.command import verl
 
 app = typer.Typer(
     cls=OneLineErrors,
@@ -57,3 +59,5 @@ app.command()(train)
 app.add_typer(tasks, name="tasks")
 app.command()(openenv)
 app.command()(kernelgym)
+app.command()(verl)
+app.command()(mcp)

@@ -1,0 +1,1 @@
+"""`kernel-env verl`: the tasks, as the files that verl trains from."""
