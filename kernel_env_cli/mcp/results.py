@@ -1,6 +1,6 @@
 """What the tools give back. The SDK makes each tool's output schema from these."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -62,7 +62,8 @@ class Evaluation(BaseModel):
     @classmethod
     def of(cls, verdict: Verdict, warning: str, judged_by: str) -> Self:
         """From its protobuf form."""
-        fields = {name: getattr(verdict, name) if verdict.HasField(name) else None for name in _MEASUREMENTS}
+        fields: dict[str, Any] = dict.fromkeys(_MEASUREMENTS)
+        fields |= {field.name: value for field, value in verdict.ListFields() if field.name in _MEASUREMENTS}
         fields |= {
             "stage": stage_name(verdict.stage),
             "correct": verdict.correct,
