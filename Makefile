@@ -64,12 +64,15 @@ test-oldest: install $(TOOLS)/oldest/triton
 # Python 3.12, and verifiers 3.14 at most. verifiers brings version 2 of the MCP SDK, so that is tested there.
 $(TOOLS)/%/.installed: pyproject.toml
 	$(TRAINER_PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[$*]' pytest pytest-timeout uv
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[$*]' pytest pytest-timeout $(ALSO)
 	@touch $@
 
+# verl imports these, and lists them only in its own extras.
+test-verl: ALSO = cachetools fastapi msgspec pillow pyzmq TransferQueue uvicorn
 test-verl: $(TOOLS)/verl/.installed
 	$(<D)/bin/pytest -q tests/adapters/check_verl.py
 
+test-verifiers: ALSO = uv
 test-verifiers: $(TOOLS)/verifiers/.installed
 	$(<D)/bin/pytest -q tests/adapters/check_verifiers.py tests/adapters/test_mcp.py
 
