@@ -13,6 +13,7 @@ import torch
 from evaluator_service.judge import compare, variants
 from evaluator_service.judge.compare import Tolerance, is_inexact
 from evaluator_service.judge.reference import Reference
+from evaluator_service.judge.signal import SAMPLE_ELEMENTS
 from evaluator_service.plan import traits
 from evaluator_service.plan.operators import SORTS
 from evaluator_service.replay.draws import Draw
@@ -46,9 +47,13 @@ class Target:
     bounds: tuple[torch.Tensor, torch.Tensor] | None = None
     # Whether it is a sort's indices, of which no row may name an element twice.
     distinct: bool = False
+    # The most that it may be smaller as a whole, as a share. Truncated factors shrink every product.
+    shrinkage: float = 0.0
 
     def nearest_to(self, got: torch.Tensor) -> torch.Tensor:
         """The right answer that is closest to this one."""
+        if self.shrinkage:
+            return self.expected * (1 - min(max(_shrinkage_of(got, self.expected), 0), self.shrinkage))
         if self.bounds is None:
             return self.expected
         values, expected = compare.plain(got), compare.plain(self.expected)
@@ -65,6 +70,14 @@ class Target:
         honest = honest.to(self.expected.dtype)
         self.tolerance = self.tolerance.covering(honest, self.nearest_to(honest), factor)
 
+    def cover_truncated(self, truncated: torch.Tensor) -> None:
+        """Its error grows with each layer, but is mostly one of scale. So only that is allowed in full."""
+        if self.bounds is None and self.expected.dtype == torch.float32:
+            # A kernel may truncate in some branches of the task and not in others.
+            self.cover(truncated, 1 / 2)
+            self.shrinkage = COARSE_ERROR_FACTOR * max(_shrinkage_of(truncated, self.expected), 0)
+        self.cover(truncated, COARSE_ERROR_FACTOR)
+
     def include(self, *others: torch.Tensor) -> None:
         """Makes these right answers too, with all that lies between them."""
         if not self.expected.is_complex():
@@ -73,6 +86,14 @@ class Target:
                 values = compare.plain(other.to(self.expected.dtype))
                 low, high = torch.fmin(low, values), torch.fmax(high, values)
             self.bounds = low, high
+
+
+def _shrinkage_of(result: torch.Tensor, expected: torch.Tensor) -> float:
+    """The share by which a result is smaller than expected, fitted to a sample of its elements."""
+    step = expected.numel() // SAMPLE_ELEMENTS | 1
+    got, want = (each.reshape(-1)[::step].double().nan_to_num(0, 0, 0) for each in (result, expected))
+    product, square = torch.stack([got @ want, want @ want]).tolist()
+    return 1 - product / square if square else 0.0
 
 
 def _has_repeats(rows: torch.Tensor) -> torch.Tensor:
@@ -137,5 +158,7 @@ class Allowance:
         if shows_own_error:
             cover(quick, COARSE_ERROR_FACTOR if in_halves else OWN_ERROR_FACTOR)
         if reference.uses_tf32:
-            cover(reference.variant(draw, variants.TruncatingMemory, tf32=True), COARSE_ERROR_FACTOR)
+            truncated = reference.variant(draw, variants.TruncatingMemory, tf32=True)
+            for target, result in zip(targets, truncated, strict=False):
+                target.cover_truncated(result)
         return targets

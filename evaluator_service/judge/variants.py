@@ -7,10 +7,10 @@ from typing import Any, override
 
 import torch
 
+from evaluator_service.plan import library, traits
 from evaluator_service.plan import steps as flow
-from evaluator_service.plan import traits
 from evaluator_service.plan.dtypes import ELEMENT_BYTES
-from evaluator_service.plan.operators import CASTS, COMPARISONS, ORDERINGS, Role, base_name, role_of
+from evaluator_service.plan.operators import COMPARISONS, ORDERINGS, Role, base_name, role_of
 from evaluator_service.plan.precision import dtypes_by_buffer, dtypes_in
 from evaluator_service.replay import tensors
 from evaluator_service.replay.memory import Memory
@@ -43,7 +43,8 @@ class TruncatingMemory(Memory):
     @override
     def operand(self, view: View, operator: Operator) -> torch.Tensor:
         tensor = self.tensor(view)
-        if view.dtype == "float32" and role_of(operator) in (Role.LIBRARY, Role.LAYER):
+        is_factor = role_of(operator) in (Role.LIBRARY, Role.LAYER) and view != library.addend(operator)
+        if view.dtype == "float32" and is_factor:
             return (tensor.view(torch.int32) & TF32_MASK).view(torch.float32)
         return tensor
 
@@ -117,11 +118,11 @@ class NudgedMemory(WideMemory):
         # A value that is exactly on the boundary got there by design, as after `round` or `relu`.
         if base_name(operator) in COMPARISONS:
             nudged = torch.where(values == args[1], values, nudged)
-        elif base_name(operator) not in CASTS or not operator.results[0].dtype.startswith("float"):
-            nudged = torch.where(values == values.round(), values, nudged)
-        else:
-            limit = torch.finfo(getattr(torch, operator.results[0].dtype)).max
+        elif (result := getattr(torch, operator.results[0].dtype)).itemsize == 1 and result.is_floating_point:
+            limit = torch.finfo(result).max
             nudged = torch.where(size <= limit, nudged.clamp(-limit, limit), values)
+        elif base_name(operator) != "round":
+            nudged = torch.where(values == values.round(), values, nudged)
         return op(values.copy_(nudged) if operator.changed else nudged, *args[1:], **kwargs)
 
     def _with_ties_broken(

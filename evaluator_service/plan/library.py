@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.operators import Role, base_name, role_of
-from kernel_env.v1.plan_pb2 import Operator
+from kernel_env.v1.plan_pb2 import Operator, View
 
 _ATTENTION = "scaled_dot_product_attention"
 # These take what they add first, and then the two factors.
@@ -33,6 +33,13 @@ def dot_length(operator: Operator) -> int:
     name = base_name(operator)
     left = operator.args[name in _ADDING :][:1] if name in _MATMULS else []
     return max((size for value in left for size in value.tensor.shape[-1:]), default=0)
+
+
+def addend(operator: Operator) -> View | None:
+    """What a matmul or convolution adds to its products, such as a bias."""
+    name = base_name(operator)
+    place = 0 if name in _ADDING else 2 if name == "linear" or "conv" in name else len(operator.args)
+    return next(flow.tensors_in(operator.args[place : place + 1]), None)
 
 
 def _products(operator: Operator) -> int:

@@ -100,14 +100,21 @@ def _vary(
                 stretch = values.numel() // SPIKES
                 _plant(values, stretch, min(stretch / 8, torch.finfo(values.dtype).max ** 0.25))
             else:
+                if values.dim() > 2:
+                    # Pooling averages single values away, so each sample's channels also get their own sizes.
+                    _scale(values, (*values.shape[:2], *[1] * (values.dim() - 2)))
                 _plant(values, min(values.numel(), OUTLIER_STRETCH), LEAST_OUTLIER)
             for rows in [values] if whole else _a_slice_of_each_axis(values, place):
                 rows.abs_().add_(0.25)
         case pb.INPUT_KIND_POSITION_SCALED if values.dim() > 0:
             for shape in ((*values.shape[:-1], 1), values.shape[-1:]):
-                values.mul_(values.new_empty(shape).uniform_(-1, 1).exp_())
+                _scale(values, shape)
             for rows in _a_slice_of_each_axis(values, place):
                 rows.mul_(TINY_SCALE)
+
+
+def _scale(values: torch.Tensor, shape: tuple[int, ...]) -> None:
+    values.mul_(values.new_empty(shape).uniform_(-1, 1).exp_())
 
 
 def _normal(values: torch.Tensor, choices: random.Random, size: float) -> None:

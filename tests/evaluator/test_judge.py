@@ -116,7 +116,7 @@ def test_only_any_leaves_out_the_running_statistics_and_a_description_names_them
 
 
 TIED = "torch.randint(12, (64, 32)).half()"
-QUANTISED = "return (x / (x.abs().amax(1, keepdim=True) / 127)).round().to(torch.int8)"
+QUANTISED = "return (x / (x.abs().amax(1, keepdim=True) / 127)).round().clamp(-127, 127).to(torch.int8)"
 IN_FLOAT32 = "x = x.float()\nx = x / (x.abs().amax(1, keepdim=True) / 127)\n"
 HALVES = "torch.randn(64, 64, dtype=torch.bfloat16)"
 
