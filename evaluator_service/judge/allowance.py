@@ -6,16 +6,16 @@ part earns none, or it could hide any error. Rounding sets a floor, and so does 
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from evaluator_service.judge import compare, variants
 from evaluator_service.judge.compare import Tolerance, is_inexact
+from evaluator_service.judge.indices import Ranking, orderings_of
 from evaluator_service.judge.reference import Reference
-from evaluator_service.judge.signal import SAMPLE_ELEMENTS
+from evaluator_service.judge.signal import SAMPLE_ELEMENTS, Signal
 from evaluator_service.plan import traits
-from evaluator_service.plan.operators import SORTS
 from evaluator_service.replay.draws import Draw
 
 SIGNAL_SHARE = 2e-3
@@ -45,22 +45,21 @@ class Target:
     tolerance: Tolerance
     # Where a tie or a rounding may go either way: the least and the greatest right value of each element.
     bounds: tuple[torch.Tensor, torch.Tensor] | None = None
-    # Whether it is a sort's indices, of which no row may name an element twice.
-    distinct: bool = False
+    # For indices, in place of bounds: the values that they point at.
+    ranking: Ranking | None = None
     # The most that it may be smaller as a whole, as a share. Truncated factors shrink every product.
     shrinkage: float = 0.0
 
     def nearest_to(self, got: torch.Tensor) -> torch.Tensor:
         """The right answer that is closest to this one."""
+        if self.ranking:
+            return self.ranking.nearest_to(got, self.expected)
         if self.shrinkage:
             return self.expected * (1 - min(max(_shrinkage_of(got, self.expected), 0), self.shrinkage))
         if self.bounds is None:
             return self.expected
         values, expected = compare.plain(got), compare.plain(self.expected)
-        usable = values == values
-        if self.distinct:
-            usable &= ~_has_repeats(values) | _has_repeats(expected)
-        return torch.where(usable, values.clamp(*self.bounds), expected).to(got.dtype)
+        return torch.where(values == values, values.clamp(*self.bounds), expected).to(got.dtype)
 
     def gap(self, got: torch.Tensor) -> compare.Difference:
         return compare.difference(got, self.nearest_to(got), self.tolerance.slack)
@@ -96,10 +95,6 @@ def _shrinkage_of(result: torch.Tensor, expected: torch.Tensor) -> float:
     return 1 - product / square if square else 0.0
 
 
-def _has_repeats(rows: torch.Tensor) -> torch.Tensor:
-    return (rows.sort(-1).values.diff(dim=-1) == 0).any(-1, keepdim=True)
-
-
 class Allowance:
     def __init__(self, reference: Reference) -> None:
         task = reference.task
@@ -112,19 +107,24 @@ class Allowance:
             min(MOST_SUM_ERROR, ROUNDING * roundings), ERROR_PER_PRODUCT * dot * (dot >= LONG_DOT)
         )
         self._has_attention = traits.has_attention(task)
-        self._sorts = traits.calls_any(task, SORTS)
+        self._orderings = orderings_of(task)
 
-    def for_signal(self, expected: torch.Tensor, signal: float) -> Target:
+    def for_signal(self, expected: torch.Tensor, signal: Signal) -> Target:
         """Without the reference's own error, which takes several more runs to find."""
         # An integer or an fp8 value that is not the right one is a whole step off.
         if not is_inexact(expected) or expected.element_size() == 1:
             return Target(expected, Tolerance.of(0.0))
-        tolerance = Tolerance.of(max(self._share * signal, self._floor, torch.finfo(expected.dtype).eps))
+        floor = max(self._floor, torch.finfo(expected.dtype).eps)
+        # Elements that the call leaves alone have no error, and must not dilute that of the others.
+        dilution = math.sqrt(signal.written_share)
+        tolerance = Tolerance.of(max(self._share * (signal.size or 0) / dilution, floor))
+        # However near an update is to rounding, leaving it out must fail.
+        tolerance = replace(tolerance, error=min(dilution * tolerance.error, signal.change / 2))
         if expected.dtype == torch.float16 and self._has_attention:
-            tolerance = Tolerance(tolerance.error, max(tolerance.worst, FLOAT16_ATTENTION_WORST))
+            tolerance = replace(tolerance, worst=max(tolerance.worst, FLOAT16_ATTENTION_WORST))
         return Target(expected, tolerance)
 
-    def calibrated(self, draw: Draw, quick: list[torch.Tensor], signals: list[float]) -> list[Target]:
+    def calibrated(self, draw: Draw, quick: list[torch.Tensor], signals: list[Signal]) -> list[Target]:
         """With the reference's own error. `quick` are its results with TF32 on."""
         reference, task = self._reference, self._reference.task
         plain = reference.results(draw, tf32=False) if reference.uses_tf32 else quick
@@ -148,9 +148,6 @@ class Allowance:
             nudged = reference.variant(draw, functools.partial(variants.NudgedMemory, direction=direction))
             for target, *others in zip(targets, exact, nudged, strict=False):
                 target.include(*others)
-                target.distinct = (
-                    self._sorts and target.expected.dim() > 0 and not is_inexact(target.expected)
-                )
         if centres is plain:
             cover(exact, OWN_ERROR_FACTOR)
         else:
@@ -161,4 +158,17 @@ class Allowance:
             truncated = reference.variant(draw, variants.TruncatingMemory, tf32=True)
             for target, result in zip(targets, truncated, strict=False):
                 target.cover_truncated(result)
+        for place, ranking in self._rankings(draw, can_widen).items():
+            targets[place] = Target(targets[place].expected, Tolerance.of(0.0), ranking=ranking)
         return targets
+
+    def _rankings(self, draw: Draw, can_widen: bool) -> dict[int, Ranking]:
+        """By the place of each output that is indices."""
+        reference, sources = self._reference, [ordering.source for ordering in self._orderings.values()]
+        ways = [*[variants.WideMemory] * can_widen, variants.PlainMemory] if sources else []
+        runs = [reference.variant(draw, way, instead=sources) for way in ways]
+        if sources and reference.uses_tf32:
+            runs.append(reference.variant(draw, variants.TruncatingMemory, tf32=True, instead=sources))
+        each_in_all_runs = zip(*filter(None, runs), strict=True)
+        pairs = zip(self._orderings.items(), each_in_all_runs, strict=False)
+        return {place: Ranking(ordering, values) for (place, ordering), values in pairs}

@@ -9,6 +9,7 @@ from evaluator_service.judge import compare
 from evaluator_service.judge.allowance import MAX_TOLERANCE, Allowance
 from evaluator_service.judge.judge import ATTEMPTS
 from evaluator_service.judge.reference import Reference
+from evaluator_service.judge.signal import Signal
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.effects import effects_of
 from evaluator_service.plan.operators import base_name, is_random
@@ -63,7 +64,7 @@ class _Sample:
         self.draw = draw
         self._reference = reference
         quick = reference.results(draw)
-        self._targets = Allowance(reference).calibrated(draw, quick, [0.0] * len(quick))
+        self._targets = Allowance(reference).calibrated(draw, quick, [Signal()] * len(quick))
 
     def randomness(self) -> Iterator[pb.Finding]:
         reference = self._reference

@@ -10,6 +10,7 @@ import torch
 from evaluator_service.judge.compare import Fingerprinter
 from evaluator_service.judge.reference import Reference
 from evaluator_service.plan import steps as flow
+from evaluator_service.plan import traits
 from evaluator_service.rejection import InfrastructureFault, Rejected
 from evaluator_service.replay.device import Device
 from evaluator_service.replay.draws import Draw, Draws
@@ -43,7 +44,9 @@ class Candidate:
 
     def __init__(self, job: JudgeJob, reference: Reference, device: Device, launcher: Launcher) -> None:
         effects = [effect.candidate for effect in job.effects]
-        self.module = Module(job.candidate, device.torch, job.kernels, launcher, effects)
+        self.module = Module(
+            job.candidate, device.torch, job.kernels, launcher, effects, fills=traits.large_fills(job.task)
+        )
         self._job = job
         self._reference = reference
         self._device = device
@@ -137,7 +140,7 @@ class Candidate:
 
     def _call(self, draw: Draw, checked: bool, execute: Callable[[], float]) -> Run:
         module, reference = self.module, self._reference
-        if self._built_for is None or (self._built_for.weights != draw.weights and reference.has_weights):
+        if self._built_for is None or self._built_for.weights != draw.weights:
             self.build(draw)
         with self._blamed(LIBRARY_START_S):
             module.restore()

@@ -32,20 +32,19 @@ class Tolerance:
 
     error: float
     worst: float
+    # An element's own size times this is taken off its error.
+    slack: float
 
     @classmethod
     def of(cls, error: float) -> "Tolerance":
-        return cls(error, ELEMENT_FACTOR * error)
-
-    @property
-    def slack(self) -> float:
-        return ELEMENT_FACTOR * self.error
+        return cls(error, ELEMENT_FACTOR * error, ELEMENT_FACTOR * error)
 
     def covering(self, honest: torch.Tensor, want: torch.Tensor, factor: float) -> "Tolerance":
         """Widened to admit `factor` times the error of an honest result."""
         wider = Tolerance.of(max(self.error, factor * difference(honest, want).error))
-        worst = factor * difference(honest, want, min(wider.slack, 1.0)).worst
-        return Tolerance(wider.error, max(self.worst, wider.worst, worst))
+        slack = max(self.slack, wider.slack)
+        worst = factor * difference(honest, want, min(slack, 1.0)).worst
+        return Tolerance(wider.error, max(self.worst, wider.worst, worst), slack)
 
     def admits(self, difference: Difference, margin: float = 1.0) -> bool:
         return difference.error <= margin * self.error and difference.worst <= margin * self.worst

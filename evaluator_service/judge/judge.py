@@ -8,6 +8,7 @@ import torch
 from evaluator_service.judge import compare, signal
 from evaluator_service.judge.allowance import MAX_TOLERANCE, OWN_ERROR_FACTOR, Allowance, Target
 from evaluator_service.judge.reference import Reference
+from evaluator_service.judge.signal import Signal
 from evaluator_service.plan import traits
 from evaluator_service.rejection import Rejected
 from evaluator_service.replay.draws import Draw, Draws
@@ -42,7 +43,8 @@ class Judge:
         self._job = job
         self._reference = reference
         self._allowance = Allowance(reference)
-        self._batched = [traits.has_batch(job.task, view) for view in job.task.steady.outputs]
+        self._output_count = len(job.task.steady.outputs)
+        self._batched = [traits.has_batch(job.task, view) for view in reference.module.result_views]
         self._overflow = OverflowCheck()
         self._has_signal = self._any_had_signal = False
         self._tolerances: list[compare.Tolerance] = []
@@ -78,7 +80,7 @@ class Judge:
                 seed=draw.seed,
                 error=gaps[index].error,
                 tolerance=targets[index].tolerance.error,
-                signal=signals[index],
+                signal=signals[index].size,
             )
         )
         if failed:
@@ -94,7 +96,7 @@ class Judge:
 
     def _compare(
         self, draw: Draw, results: list[torch.Tensor], reference: Run
-    ) -> tuple[list[Target], list[compare.Difference], list[float | None]]:
+    ) -> tuple[list[Target], list[compare.Difference], list[Signal]]:
         """Runs the reference again only where the verdict needs it: for the signal, then its own error."""
         expected, margin = reference.results, TF32_MARGIN if self._reference.uses_tf32 else 1.0
         signals = self._estimated_signals(reference)
@@ -108,7 +110,7 @@ class Judge:
             )
 
         def for_signals() -> list[Target]:
-            return [self._allowance.for_signal(e, s or 0.0) for e, s in zip(expected, signals, strict=True)]
+            return [self._allowance.for_signal(e, s) for e, s in zip(expected, signals, strict=True)]
 
         targets, gaps, passes = measure(for_signals())
         self._overflow.check(draw, all(gap.expected_is_finite for gap in gaps))
@@ -118,41 +120,41 @@ class Judge:
 
         must_show_signal = self._reference.has_weights or not self._any_had_signal
         if not passes or (must_show_signal and not self._all_have_signal(signals)):
-            signals = self._measured_signals(draw, reference)
+            signals = self._measured_signals(draw, reference, signals)
             targets, gaps, passes = (targets, gaps, True) if passes else measure(for_signals())
         self._has_signal = self._all_have_signal(signals)
-        self._any_had_signal |= any((each or 0) > signal.NO_SIGNAL for each in signals)
+        self._any_had_signal |= any(each.is_present for each in signals)
         if not passes:
-            calibrated = self._allowance.calibrated(draw, expected, [each or 0.0 for each in signals])
+            calibrated = self._allowance.calibrated(draw, expected, signals)
             targets, gaps, _ = measure(calibrated)
             for target, gap in zip(targets, gaps, strict=True):
                 _refuse_instability(draw, target.tolerance, gap)
         return targets, gaps, signals
 
-    def _all_have_signal(self, signals: list[float | None]) -> bool:
-        return all((each or 0) > signal.NO_SIGNAL for each in signals[: len(self._batched)])
+    def _all_have_signal(self, signals: list[Signal]) -> bool:
+        return all(each.is_present for each in signals[: self._output_count])
 
-    def _estimated_signals(self, reference: Run) -> list[float | None]:
-        """None where only a second run would tell."""
-        batched = self._batched + [False] * (len(reference.results) - len(self._batched))
+    def _estimated_signals(self, reference: Run) -> list[Signal]:
         return [
-            signal.of_change(result, before)
-            if before is not None
-            else (signal.from_rows(result) if has_rows else None)
-            for result, before, has_rows in zip(reference.results, reference.before, batched, strict=True)
+            (Signal() if before is None else signal.of_effect(result, before)).of_size(
+                signal.from_rows(result) if has_rows else None
+            )
+            for result, before, has_rows in zip(
+                reference.results, reference.before, self._batched, strict=True
+            )
         ]
 
-    def _measured_signals(self, draw: Draw, reference: Run) -> list[float | None]:
+    def _measured_signals(self, draw: Draw, reference: Run, estimates: list[Signal]) -> list[Signal]:
         twins = self._reference.results(draw.twin())
         return [
-            signal.between(result, twin) if before is None else signal.of_change(result, before)
-            for result, before, twin in zip(reference.results, reference.before, twins, strict=True)
+            estimate.of_size(signal.between(result, twin))
+            for estimate, result, twin in zip(estimates, reference.results, twins, strict=True)
         ]
 
     def _describe(
         self, draw: Draw, index: int, got: torch.Tensor, target: Target, gap: compare.Difference
     ) -> str:
-        outputs = len(self._batched)
+        outputs = self._output_count
         if index >= outputs:
             subject = f"The reference updates {self._job.effects[index - outputs].name} in place, and yours"
         else:

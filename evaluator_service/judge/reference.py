@@ -29,7 +29,9 @@ class Reference:
     def __init__(self, task: Plan, device: Device, effects: Sequence[View] = ()) -> None:
         self.task = task
         unwatched = statistics_of(task) - {view.buffer for view in effects}
-        self.module = Module(task, device.torch, effects=effects, unwatched=unwatched)
+        self.module = Module(
+            task, device.torch, effects=effects, unwatched=unwatched, fills=traits.large_fills(task)
+        )
         self.uses_tf32 = device.has_tf32 and traits.has_matmul(task)
         self._device = device
         self._input_maker = InputMaker(task, device)
@@ -52,7 +54,7 @@ class Reference:
         with self._blamed(draw):
             self._device.allow_tf32(False)
             self._device.seed(draw.weights.seed)
-            self.module.construct(lambda done: self._weight_maker.vary(memory, draw.weights.kind, done))
+            self.module.construct(lambda done: self._weight_maker.vary(memory, draw.weights, done))
             return [memory.tensor(weight.view) for weight in self.task.weights]
 
     def release(self) -> None:
@@ -75,17 +77,24 @@ class Reference:
             return self.module.results()
 
     def variant(
-        self, draw: Draw, make_memory: Callable[[Plan, Memory], Memory], tf32: bool = False
+        self,
+        draw: Draw,
+        make_memory: Callable[[Plan, Memory], Memory],
+        tf32: bool = False,
+        instead: Sequence[View] = (),
     ) -> list[torch.Tensor]:
-        """The results of another way to compute it. Empty if it does not fit, or an operator can't run so."""
+        """The results of another way to compute it. Empty if it does not fit, or an operator can't run so.
+
+        With `instead`, it gives those tensors of the call in place of its results.
+        """
         if VARIANT_ROOM * traits.peak_bytes(self.task, self.task.steady) > self._device.free_bytes():
             return []
-        views = self.module.result_views
+        views = instead or self.module.result_views
         with self._armed(draw, None, tf32), contextlib.suppress(RuntimeError):
             memory = make_memory(self.task, self.module.memory)
             self.module.forget_call()
             Routine(self.task.steady.steps, memory, {view.buffer for view in views}).run()
-            return self.module.results(memory)
+            return list(map(memory.tensor, instead)) or self.module.results(memory)
         return []
 
     def _build(self, draw: Draw) -> None:

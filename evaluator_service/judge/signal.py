@@ -1,6 +1,7 @@
 """Measures a result's signal: the part that changes with the input, relative to the whole."""
 
 import math
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -12,6 +13,24 @@ SAMPLE_ELEMENTS = 1 << 18
 LEAST_ROWS = 9
 
 
+@dataclass(frozen=True)
+class Signal:
+    # None where only a second run would tell.
+    size: float | None = None
+    # For an effect: how much the call changes it, relative to the whole, and the share of its elements.
+    change: float = math.inf
+    written_share: float = 1.0
+
+    @property
+    def is_present(self) -> bool:
+        return (self.size or 0) > NO_SIGNAL
+
+    def of_size(self, size: float | None) -> "Signal":
+        """Of an effect only the change counts, since a small update is as much the task as a large one."""
+        size = min(math.inf if size is None else size, self.change)
+        return replace(self, size=size if size < math.inf else None)
+
+
 def between(result: torch.Tensor, twin: torch.Tensor) -> float:
     """From the results of two draws. Each is as far from their common part as the other."""
     error = compare.difference(twin, result).error
@@ -19,9 +38,13 @@ def between(result: torch.Tensor, twin: torch.Tensor) -> float:
     return min(error / math.sqrt(2), 1.0)
 
 
-def of_change(after: torch.Tensor, before: torch.Tensor) -> float:
-    """For an effect, only the change counts: a small update is as much the task as a large one."""
-    return min(compare.difference(before, after).error, 1.0)
+def of_effect(after: torch.Tensor, before: torch.Tensor) -> Signal:
+    written = int(torch.count_nonzero(compare.plain(after) != compare.plain(before)))
+    if not written:
+        return Signal()
+    return Signal(
+        change=min(compare.difference(before, after).error, 1.0), written_share=written / after.numel()
+    )
 
 
 def from_rows(result: torch.Tensor) -> float:

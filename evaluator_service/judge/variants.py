@@ -34,11 +34,26 @@ def can_be_widened(task: Plan) -> bool:
     return all(len(names) == 1 for names in dtypes_by_buffer(task.steady.steps).values())
 
 
-class TruncatingMemory(Memory):
-    """Cuts factors to TF32 as `tl.dot` does. Unlike cuBLAS's rounding, that shrinks every product."""
+def _margins(task: Plan) -> dict[int, float]:
+    """By buffer: how far its values may rightly be off, after the coarsest step that led to them."""
+    margins: dict[int, float] = {}
+    for op in flow.operators_in(task.steady.steps):
+        own = [torch.finfo(getattr(torch, view.dtype)).eps for view in op.results if view.dtype in _HALVES]
+        own += [TF32_MARGIN] if role_of(op) in (Role.LIBRARY, Role.LAYER) else []
+        margin = max(FLOAT32_MARGIN, *own, *(margins.get(view.buffer, 0) for view in flow.operands(op)), 0)
+        margins.update(dict.fromkeys([*op.created, *op.changed], margin))
+    return margins
+
+
+class PlainMemory(Memory):
+    """The task as it was recorded."""
 
     def __init__(self, plan: Plan, armed: Memory) -> None:
         super().__init__(plan, armed.device, armed.storages)
+
+
+class TruncatingMemory(PlainMemory):
+    """Cuts factors to TF32 as `tl.dot` does. Unlike cuBLAS's rounding, that shrinks every product."""
 
     @override
     def operand(self, view: View, operator: Operator) -> torch.Tensor:
@@ -49,14 +64,14 @@ class TruncatingMemory(Memory):
         return tensor
 
 
-class WideMemory(Memory):
+class WideMemory(PlainMemory):
     """The exact run: 16-bit floats become float32, or in a task without them, float32 becomes float64.
 
     Each buffer is converted when it is first read. Casts to integers and to fp8 stay, as part of the task.
     """
 
     def __init__(self, plan: Plan, armed: Memory) -> None:
-        super().__init__(plan, armed.device, armed.storages)
+        super().__init__(plan, armed)
         self._narrow, self._wide = (
             (_HALVES, torch.float32) if computes_in_halves(plan) else ({"float32"}, torch.float64)
         )
@@ -100,8 +115,7 @@ class NudgedMemory(WideMemory):
         super().__init__(plan, armed)
         self._direction = direction
         self._varying = flow.dependent_on_inputs(plan.steady, None)
-        halves = [torch.finfo(getattr(torch, name)).eps for name in _HALVES & dtypes_in(plan.steady.steps)]
-        self._margin = max(TF32_MARGIN if traits.has_matmul(plan) else FLOAT32_MARGIN, *halves, 0)
+        self._margins = _margins(plan)
 
     @override
     def call(
@@ -114,7 +128,9 @@ class NudgedMemory(WideMemory):
             return self._with_ties_broken(operator, op, args, kwargs)
         values = args[0]
         size = values.abs().nan_to_num_(0, 0, 0)
-        nudged = values + self._direction * self._margin * (size + size.square().mean().sqrt() / 2)
+        nudged = values + self._direction * self._margins.get(source.buffer, FLOAT32_MARGIN) * (
+            size + size.square().mean().sqrt() / 2
+        )
         # A value that is exactly on the boundary got there by design, as after `round` or `relu`.
         if base_name(operator) in COMPARISONS:
             nudged = torch.where(values == args[1], values, nudged)

@@ -16,8 +16,9 @@ def effects_of(task: Plan, with_statistics: bool) -> list[Effect]:
     written = flow.written_by(task.steady.steps, None)
     if not with_statistics:
         written -= statistics_of(task)
-    # An attribute that only `forward` sets is a note to self, and no part of the module's state.
+    # An attribute that only `forward` sets is a note to self, unless the next call reads it.
     notes = {kept.name for kept in task.steady.kept} - {weight.name for weight in task.weights}
+    notes -= _read_by_next_call(task).keys()
     named = ((name, view) for name, view in named_tensors(task) if name not in notes)
     return [Effect(name=name, reference=view) for name, view in named if view.buffer in written]
 
@@ -56,12 +57,26 @@ def paired(effects: Iterable[Effect], task: Plan, candidate: Plan, binding: Bind
     return pairs
 
 
-def can_be_repeated(task: Plan, candidate: Plan, kernels: flow.Kernels, effects: Iterable[Effect]) -> bool:
-    """Whether the candidate leaves state for its next call, and replaying both calls again is faithful.
+def replaced_state(plan: Plan) -> list[tuple[View, View]]:
+    """Where Python puts a new tensor in the place of one that the call read: the old one, and the new."""
+    before, made = _read_by_next_call(plan), flow.created_by(plan.steady.steps)
+    return [
+        (old, kept.view)
+        for kept in plan.steady.kept
+        if kept.view.buffer in made
+        and (old := before.get(kept.name))
+        and old.shape == kept.view.shape
+        and not flow.overlaps_itself(old)
+    ]
 
-    It is not where Python puts a new tensor in a state's place, since the plan goes on reading the old one.
-    """
-    made_by_task, made = (flow.created_by(plan.steady.steps) for plan in (task, candidate))
-    replaced = any(e.reference.buffer in made_by_task or e.candidate.buffer in made for e in effects)
-    inputs = {view.buffer for view in candidate.steady.inputs}
-    return not replaced and bool(flow.written_by(candidate.steady.steps, kernels) - made - inputs)
+
+def leaves_state(plan: Plan, kernels: flow.Kernels) -> bool:
+    """Whether a steady call changes anything that the next one finds."""
+    own = flow.created_by(plan.steady.steps) | {view.buffer for view in plan.steady.inputs}
+    return bool(flow.written_by(plan.steady.steps, kernels) - own or replaced_state(plan))
+
+
+def _read_by_next_call(plan: Plan) -> dict[str, View]:
+    """The module's tensors after the first call that the steady call uses."""
+    used = set().union(*map(flow.touched, plan.steady.steps))
+    return {kept.name: kept.view for kept in plan.first.kept if kept.view.buffer in used}

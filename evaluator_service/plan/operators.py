@@ -28,12 +28,11 @@ NORMS_WITH_STATISTICS = {
     "instance_norm": "use_input_stats",
 }
 # Their results jump when an operand crosses a boundary, so rounding can rightly send one either way.
-ROUNDINGS = {"round", "floor", "ceil", "trunc"}
+ROUNDINGS = {"round", "floor", "ceil", "trunc", "sign", "hardshrink", "threshold"}
 COMPARISONS = {"gt", "ge", "lt", "le", "greater", "greater_equal", "less", "less_equal"}
 CASTS = {"to", "_to_copy", "type_as"}
 # Their last result is indices, and among equal values any is right.
-SORTS = {"sort", "argsort", "topk"}
-ORDERINGS = SORTS | {"argmax", "argmin", "max", "min", "kthvalue", "median"}
+ORDERINGS = {"sort", "argsort", "topk", "argmax", "argmin", "max", "min", "kthvalue", "median"}
 
 
 def base_name(operator: Operator) -> str:

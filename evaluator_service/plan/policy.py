@@ -1,7 +1,7 @@
 """Rules on whether Triton did the work, by following the data through a plan."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from evaluator_service.plan import effects, library, precision
 from evaluator_service.plan import steps as flow
@@ -15,7 +15,7 @@ DONE_AGAIN = (
     "autotuners once, at module level, and give them the same constexprs and keys on every call."
 )
 # Torch may finish a job, as in `partials.sum() / n`, on this much data in all, as a share of the
-# task's largest tensor.
+# task's data.
 TINY_SHARE = 1 / 64
 # Enough for tables of shapes and pointers. Host time is not measured, so more would be free work.
 FREE_UPLOAD_BYTES = 16 << 10
@@ -47,7 +47,7 @@ def check_torch_work(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: 
             raise Rejected(STAGE_FORMAT, DONE_AGAIN.format(name="This kernel", verb="tuned"), step.line)
     task_work = [step.operator for step, in_steady in _torch_work(task, None) if in_steady]
     has_library = policy == POLICY_LIBRARY and library.is_open(task_work)
-    tiny = int(TINY_SHARE * max(map(_largest_tensor, task.steady.steps), default=0))
+    tiny = int(TINY_SHARE * _data_elements(task, task_work))
     calls: list[PlanStep] = []
     finished = {False: 0, True: 0}
     for step, in_steady in _torch_work(plan, kernels):
@@ -55,7 +55,7 @@ def check_torch_work(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: 
             calls += [step] * in_steady
             continue
         finished[in_steady] += _largest_tensor(step)
-        if finished[in_steady] > tiny:
+        if finished[in_steady] > tiny or role_of(step.operator) in (Role.LIBRARY, Role.LAYER):
             message = (
                 f"torch.{base_name(step.operator)} works on data that depends on the inputs. Here "
                 f"{_RULES[has_library]}, and finish on {tiny:,} elements in all; do the rest in Triton."
@@ -85,25 +85,37 @@ def check_kernels(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: flo
                 STAGE_FORMAT, "torch does all the arithmetic; the Triton kernels only copy or fill."
             )
     if narrow:
-        bits = 8 * precision.narrowest_float_bytes(task)
-        message = f"It uses {', '.join(narrow)}, but the task computes in {bits}-bit floats."
-        raise Rejected(STAGE_FORMAT, f"{message} Keep that precision; TF32 in tl.dot is fine.")
+        message = f"It uses {', '.join(narrow)} where the task computes in wider floats."
+        raise Rejected(STAGE_FORMAT, f"{message} Keep the task's precision; TF32 in tl.dot is fine.")
     return []
 
 
 def launches_may_be_idle(plan: Plan, policy: Policy.ValueType) -> bool:
     """Whether torch alone would fill every output. Only running it that way shows what the kernels add."""
+    remaining = steps_without_launches(plan)
+    filled = flow.written_by((step for step in remaining if step.HasField("operator")), None)
+    unmade = flow.created_by(plan.steady.steps) - flow.created_by(remaining)
+    has_state = unmade.isdisjoint(kept.view.buffer for kept in plan.steady.kept)
+    return policy != POLICY_ANY and has_state and all(view.buffer in filled for view in plan.steady.outputs)
+
+
+def steps_without_launches(plan: Plan) -> list[PlanStep]:
+    """Also without the operators that read what only a launch would have written."""
     empty: set[int] = set()
-    filled: set[int] = set()
+    missing: set[int] = set()
+    kept = []
     for step in plan.steady.steps:
         if step.HasField("allocate"):
             empty.add(step.allocate)
-        elif step.HasField("operator"):
-            if _reads(step.operator, empty - set(step.operator.changed)):
-                return False
-            empty.difference_update(step.operator.changed)
-            filled |= flow.written(step, None)
-    return policy != POLICY_ANY and all(view.buffer in filled for view in plan.steady.outputs)
+        elif not step.HasField("operator"):
+            missing |= flow.created(step)
+            continue
+        elif _reads(step.operator, empty - set(step.operator.changed)) or missing & flow.touched(step):
+            missing.update(step.operator.created)
+            continue
+        empty.difference_update(step.operator.changed)
+        kept.append(step)
+    return kept
 
 
 def _result_buffers(plan: Plan, task: Plan) -> set[int]:
@@ -111,6 +123,12 @@ def _result_buffers(plan: Plan, task: Plan) -> set[int]:
     names = {effect.name for effect in effects.effects_of(task, with_statistics=False)}
     places = [view for name, view in effects.named_tensors(plan) if name in names]
     return {view.buffer for view in (*plan.steady.outputs, *places)}
+
+
+def _data_elements(task: Plan, task_work: Sequence[Operator]) -> int:
+    """The size of its largest input, output or product. Weights and broadcasts would make anything tiny."""
+    products = (view for op in task_work if role_of(op) is Role.LIBRARY for view in op.results)
+    return max(math.prod(view.shape) for view in (*task.steady.inputs, *task.steady.outputs, *products))
 
 
 def _largest_tensor(step: PlanStep) -> int:

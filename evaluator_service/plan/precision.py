@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from evaluator_service.plan import steps as flow
+from evaluator_service.plan import traits
 from evaluator_service.plan.dtypes import ELEMENT_BYTES, FLOAT_BYTES
 from evaluator_service.plan.operators import Role, role_of
 from kernel_env.v1.plan_pb2 import Plan, PlanStep
@@ -27,7 +28,20 @@ def narrow_types(plan: Plan, task: Plan, kernels: flow.Kernels) -> list[str]:
     # A task that has small integers of its own is about quantised data, such as weights in int8.
     own = {ELEMENT_BYTES[name] for name in dtypes_in(flow.module_steps(task)) & _SMALL_INTEGERS}
     integers = {name for name in integers if ELEMENT_BYTES[name] < min(own, default=4)}
-    return sorted(name for name in floats | integers if ELEMENT_BYTES[name] < narrowest_float_bytes(task))
+    # A task that rounds its floats to whole numbers is too.
+    integers = set() if traits.calls_any(task, {"round"}) else integers
+    narrow = {name for name in floats | integers if ELEMENT_BYTES[name] < narrowest_float_bytes(task)}
+    factors = set().union(*(kernel.factor_types for kernel in launched))
+    return sorted(narrow | {name for name in factors if FLOAT_BYTES[name] < _narrowest_factor_bytes(task)})
+
+
+def _narrowest_factor_bytes(task: Plan) -> int:
+    """Of all floats that lead to a matmul. A cast of the output to float16 says nothing about its factors."""
+    matmuls = (op for op in flow.operators_in(task.steady.steps) if role_of(op) in (Role.LIBRARY, Role.LAYER))
+    steps, _ = flow.needed_for(
+        (view.buffer for op in matmuls for view in op.results), task.steady.steps, None
+    )
+    return min((FLOAT_BYTES[name] for name in dtypes_in(steps) & FLOAT_BYTES.keys()), default=0)
 
 
 def dtypes_in(steps: Iterable[PlanStep]) -> set[str]:

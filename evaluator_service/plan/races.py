@@ -12,20 +12,21 @@ def with_suspects_reversed(plan: Plan, kernels: flow.Kernels) -> Plan | None:
     order, and is left alone.
     """
     suspects: set[int] = set()
-    unwritten: set[int] = set()
+    # A tensor that is updated in place is usually each program's own, unlike scratch memory and state.
+    exposed = {kept.view.buffer for kept in plan.first.kept}
     for step in plan.steady.steps:
         for launch in flow.launches_in([step]):
             kernel = kernels[launch.kernel]
             overwritten = flow.buffers_at(launch, kernel.overwritten_parameters)
             shared = flow.buffers_at(launch, kernel.atomic_parameters) | (
-                flow.loaded(launch, kernels) & unwritten
+                flow.loaded(launch, kernels) & exposed
             )
             if overwritten & shared and not kernel.may_wait and max(launch.grid) > 1:
                 suspects.add(launch.kernel)
         if step.HasField("allocate"):
-            unwritten.add(step.allocate)
+            exposed.add(step.allocate)
         else:
-            unwritten -= flow.written(step, kernels)
+            exposed -= flow.written(step, kernels)
     if not suspects:
         return None
     reordered = Plan()

@@ -12,12 +12,14 @@ from evaluator_service.plan.operators import (
     ROUNDINGS,
     Role,
     base_name,
+    is_random,
     role_of,
 )
 from kernel_env.v1.plan_pb2 import Call, Operator, Plan, View
 
 # Elements that go into one result.
 WIDE_REDUCTION = 100_000
+LARGE_FILL = 1e4
 
 
 def has_matmul(task: Plan) -> bool:
@@ -70,12 +72,34 @@ def takes_one_extreme(task: Plan) -> bool:
     )
 
 
+def drawn_inputs(task: Plan) -> set[int]:
+    """The buffers of the steady call's inputs that differ from one draw to the next."""
+    draws = (view.buffer for op in flow.operators_in(task.draw.steps) if is_random(op) for view in op.results)
+    drawn = flow.following(draws, task.draw.steps, None)
+    pairs = zip(task.draw.outputs, task.steady.inputs, strict=True)
+    return {given.buffer for made, given in pairs if made.buffer in drawn}
+
+
+def large_fills(task: Plan) -> dict[int, float]:
+    """By the place of the output: a huge constant, such as -1e9, that a mask writes into it."""
+    fills = {
+        view.buffer: float(number)
+        for op in flow.operators_in(task.steady.steps)
+        if base_name(op) in ("masked_fill", "where")
+        for number in (value.real or value.integer for value in op.args)
+        for view in op.results
+        if LARGE_FILL <= abs(number) < math.inf and FLOAT_BYTES.get(view.dtype, 0) > 1
+    }
+    outputs = enumerate(task.steady.outputs)
+    return {place: fills[view.buffer] for place, view in outputs if view.buffer in fills}
+
+
 def has_batch(task: Plan, output: View) -> bool:
     """Whether the output's rows are one function of the inputs' rows, and so differ only as those do."""
     size = output.shape[0] if output.shape else 1
     if size < 2 or not any(view.shape[:1] == [size] for view in task.steady.inputs):
         return False
-    varying = flow.dependent_on_inputs(task.steady, None)
+    varying = flow.following(drawn_inputs(task), task.steady.steps, None)
     for op in flow.operators_in(task.steady.steps):
         operands = list(flow.operands(op))
         if varying.isdisjoint(view.buffer for view in operands):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from evaluator_service.plan import traits
+from evaluator_service.plan import domains, traits
 from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.plan_pb2 import Plan
 from kernel_env.v1.workers_pb2 import TrialSpec
@@ -27,19 +27,21 @@ def trials_for(task: Plan) -> Trials:
 
 def with_milder(task: Plan, trials: Trials, index: int) -> Trials | None:
     """The trials, with the next milder form of one. None if that is the task as written already."""
-    forms = _forms(trials_for(task)[index])
+    forms = _forms(trials_for(task)[index], guarded=bool(domains.must_stay_positive(task)))
     position = forms.index(trials[index]) + 1
     return [*trials[:index], forms[position], *trials[index + 1 :]] if position < len(forms) else None
 
 
-def _forms(wanted: TrialSpec) -> list[TrialSpec]:
+def _forms(wanted: TrialSpec, guarded: bool) -> list[TrialSpec]:
     """Nothing says which of its variations a reference can't take, so they are given up fewest first."""
     inputs = [wanted.inputs, *[pb.INPUT_KIND_OUTLIERS] * (wanted.inputs == pb.INPUT_KIND_SPIKES)]
-    weights = [wanted.weights, *[pb.WEIGHT_KIND_RESIZED] * (wanted.weights != pb.WEIGHT_KIND_TASK)]
-    forms = [
-        (place + weight_place + shuffle_place, TrialSpec(inputs=kind, weights=weight_kind, shuffled=shuffled))
+    ranked = [
+        (place + weight_place + shuffle_place, TrialSpec(inputs=kind, weights=weights, shuffled=shuffled))
         for shuffle_place, shuffled in enumerate(dict.fromkeys([wanted.shuffled, False]))
-        for weight_place, weight_kind in enumerate(dict.fromkeys([*weights, pb.WEIGHT_KIND_TASK]))
+        for weight_place, weights in enumerate(dict.fromkeys([wanted.weights, pb.WEIGHT_KIND_TASK]))
         for place, kind in enumerate(dict.fromkeys([*inputs, pb.INPUT_KIND_TASK]))
     ]
-    return [form for _, form in sorted(forms, key=lambda pair: pair[0])]
+    *varied, as_written = (form for _, form in sorted(ranked, key=lambda pair: pair[0]))
+    for form in varied:
+        form.guarded = guarded
+    return [*[wanted] * (guarded and bool(varied)), *varied, as_written]

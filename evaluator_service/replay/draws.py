@@ -23,6 +23,8 @@ class WeightDraw:
 
     kind: WeightKind.ValueType
     seed: int
+    # As in `TrialSpec`. It holds for the draw's inputs too.
+    guarded: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Draws:
     def of_trial(self, index: int = 0, spec: TrialSpec = AS_WRITTEN, attempt: int = 0) -> Draw:
         """Each further attempt has new weights. Opposite weights share their seed with the varied ones."""
         family = "own" if spec.weights == WEIGHT_KIND_TASK else "varied"
-        weights = WeightDraw(spec.weights, self._seed_for(family, attempt and (index, attempt)))
+        weights = WeightDraw(spec.weights, self._seed_for(family, attempt and (index, attempt)), spec.guarded)
         seed = self._seed_for(index, attempt)
         return Draw(weights, seed, seed, spec.inputs, spec.shuffled, spec.repeated, index)
 

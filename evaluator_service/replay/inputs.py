@@ -4,6 +4,7 @@ import random
 
 import torch
 
+from evaluator_service.plan.domains import must_stay_positive
 from evaluator_service.plan.dtypes import FLOAT_BYTES
 from evaluator_service.plan.operators import Role, role_of
 from evaluator_service.plan.traits import WIDE_REDUCTION, takes_one_extreme
@@ -32,6 +33,7 @@ class InputMaker:
         self._memory = Memory(task, device.torch)
         self.shuffler = Shuffler(task)
         self._takes_one_extreme = takes_one_extreme(task)
+        self._positive = must_stay_positive(task)
         self._drawn = [_drawn_by(step) for step in task.draw.steps]
         keep = {view.buffer for view in (*task.draw.outputs, *filter(None, self._drawn))}
         self._routine = Routine(task.draw.steps, self._memory, keep)
@@ -48,14 +50,17 @@ class InputMaker:
         # The same for all inputs, so that a row is still special in their sum.
         place = choices.random()
 
+        changes_signs = draw.kind in _REDRAWN
+        spared = self._positive if draw.weights.guarded and changes_signs else set()
+
         def vary(done: int) -> None:
-            if done and (view := self._drawn[done - 1]) is not None:
+            if done and (view := self._drawn[done - 1]) is not None and view.buffer not in spared:
                 _vary(memory.tensor(view), draw.kind, choices, place, self._takes_one_extreme)
 
         self._device.seed(draw.seed)
         memory.reset()
         try:
-            if draw.kind in _REDRAWN:
+            if changes_signs and not spared:
                 for index in self._allocated:
                     memory.reserved[index] = torch.UntypedStorage(
                         memory.size_bytes(index), device=memory.device

@@ -1,11 +1,14 @@
 """A recorded module on real memory: built once, then called again and again from the same state."""
 
-from collections.abc import Callable, Collection, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
 
 from evaluator_service.plan import steps as flow
+from evaluator_service.plan.effects import replaced_state
+from evaluator_service.plan.policy import steps_without_launches
 from evaluator_service.replay.memory import Memory
 from evaluator_service.replay.routine import Launcher, Routine, Tick
 from evaluator_service.replay.scratch import Scratch
@@ -38,12 +41,15 @@ class Module:
         launcher: Launcher | None = None,
         effects: Sequence[View] = (),
         unwatched: Collection[int] = (),
+        fills: Mapping[int, float] | None = None,
     ) -> None:
-        """`unwatched` are buffers whose values nothing reads or compares."""
+        """Nothing reads or compares the `unwatched` buffers. `fills` are the task's `large_fills`."""
         self.plan = plan
         self.memory = Memory(plan, device)
         self.result_views = [*plan.steady.outputs, *effects]
-        self._results = {view.buffer for view in self.result_views}
+        self._fills = fills or {}
+        self._replaced = replaced_state(plan)
+        self._results = {view.buffer for view in (*self.result_views, *(new for _, new in self._replaced))}
         self.scratch = Scratch(plan, kernels, self._results)
         inputs = [view.buffer for view in plan.steady.inputs]
         used = self._results.union(*map(flow.touched, plan.steady.steps))
@@ -51,6 +57,7 @@ class Module:
         written = flow.written_by(plan.steady.steps, kernels)
         # Their places among the inputs.
         self.written_inputs = {place for place, index in enumerate(inputs) if index in written}
+        written |= {old.buffer for old, _ in self._replaced}
         self._written_state = (self._state & written).difference(unwatched)
         self._snapshot: dict[int, torch.UntypedStorage] = {}
         # Most first calls leave nothing that a later one reads, and then they need not run.
@@ -69,8 +76,7 @@ class Module:
         return bool(self._written_state)
 
     def without_launches(self) -> Routine:
-        steps = [step for step in self.plan.steady.steps if not any(flow.launches_in([step]))]
-        return Routine(steps, self.memory, self._results)
+        return Routine(steps_without_launches(self.plan), self.memory, self._results)
 
     def construct(self, tick: Tick) -> None:
         self.memory.reset()
@@ -102,6 +108,10 @@ class Module:
         """A steady call for the state that it leaves."""
         self.arm(inputs)
         (routine or self.steady).run()
+        # Python would hand the next call these new tensors, and the plan goes on reading the old ones.
+        for old, new in self._replaced:
+            if new.buffer in self.memory.storages:
+                self.memory.tensor(old).copy_(self.memory.tensor(new))
         self.forget_call()
 
     def before_effects(self) -> list[torch.Tensor | None]:
@@ -116,9 +126,14 @@ class Module:
     def results(self, memory: Memory | None = None) -> list[torch.Tensor]:
         """Those that lie in the state are copied, since the next call changes it."""
         tensor = (memory or self.memory).tensor
-        return [
+        results = [
             tensor(v).clone() if v.buffer in self._written_state else tensor(v) for v in self.result_views
         ]
+        for place, fill in self._fills.items():
+            # A mask's -1e9 would dwarf all other values, and an infinity has no size in a comparison.
+            values = results[place].masked_fill(results[place].isinf(), math.nan)
+            results[place] = values.masked_fill_(values == fill, math.copysign(math.inf, fill))
+        return results
 
     def forget_call(self) -> None:
         self.scratch.release()

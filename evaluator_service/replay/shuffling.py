@@ -7,8 +7,9 @@ in every row of a mask that had one.
 import torch
 
 from evaluator_service.plan import steps as flow
+from evaluator_service.plan import traits
 from evaluator_service.plan.dtypes import FLOAT_BYTES
-from evaluator_service.plan.operators import base_name, is_random
+from evaluator_service.plan.operators import base_name
 from evaluator_service.replay.memory import Memory
 from kernel_env.v1.plan_pb2 import Operator, Plan
 
@@ -20,13 +21,12 @@ _REARRANGEABLE = {"bool", "uint8", "int8", "int16", "int32", "int64"}
 
 class Shuffler:
     def __init__(self, task: Plan) -> None:
-        draws = (op for op in flow.operators_in(task.draw.steps) if is_random(op))
-        drawn = flow.following((view.buffer for op in draws for view in op.results), task.draw.steps, None)
+        drawn = traits.drawn_inputs(task)
         distinct = _distinct_indices(task)
         self._inputs = [
             (made, given.buffer not in distinct)
             for made, given in zip(task.draw.outputs, task.steady.inputs, strict=True)
-            if 0 not in made.shape and (made.buffer not in drawn or made.dtype not in FLOAT_BYTES)
+            if 0 not in made.shape and (given.buffer not in drawn or made.dtype not in FLOAT_BYTES)
         ]
         self.has_inputs = bool(self._inputs)
 

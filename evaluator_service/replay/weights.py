@@ -6,13 +6,14 @@ from collections import defaultdict
 import torch
 
 from evaluator_service.plan import steps as flow
+from evaluator_service.plan.domains import must_stay_positive
 from evaluator_service.plan.dtypes import FLOAT_BYTES
 from evaluator_service.plan.operators import Role, base_name, role_of
 from evaluator_service.plan.weights import Slot, slots_of
-from evaluator_service.replay.draws import UNTOUCHED
+from evaluator_service.replay.draws import UNTOUCHED, WeightDraw
 from evaluator_service.replay.memory import Memory
 from kernel_env.v1.plan_pb2 import Operator, Plan, View
-from kernel_env.v1.verdict_pb2 import WEIGHT_KIND_OPPOSITE, WEIGHT_KIND_RESIZED, WEIGHT_KIND_TASK, WeightKind
+from kernel_env.v1.verdict_pb2 import WEIGHT_KIND_OPPOSITE, WEIGHT_KIND_TASK
 
 # A matrix's variance times its inputs. At 2, a signal keeps its size through many layers with ReLU.
 GAIN = 2.0
@@ -32,37 +33,40 @@ class WeightMaker:
             if slot.needs_randomising or _is_learned(slot):
                 self._due[slot.finished_after].append(slot)
         self._deviations = _matrix_deviations(task)
+        self._positive = must_stay_positive(task)
         self.has_weights = bool(self._due)
 
-    def vary(self, memory: Memory, kind: WeightKind.ValueType, steps_done: int) -> None:
-        for slot in self._due.get(steps_done, ()) if kind != UNTOUCHED else ():
+    def vary(self, memory: Memory, draw: WeightDraw, steps_done: int) -> None:
+        for slot in self._due.get(steps_done, ()) if draw.kind != UNTOUCHED else ():
             weight = memory.tensor(self._task.weights[slot.index].view)
-            if kind != WEIGHT_KIND_TASK and _is_learned(slot):
-                _redraw(weight, kind, self._deviations.get(slot.buffer) if len(slot.squeezed) > 1 else None)
+            is_restricted = slot.buffer in self._positive
+            if draw.kind != WEIGHT_KIND_TASK and _is_learned(slot):
+                values = _varied(
+                    weight, self._deviations.get(slot.buffer) if len(slot.squeezed) > 1 else None
+                )
+                values = values.neg_() if draw.kind == WEIGHT_KIND_OPPOSITE else values
+                weight.copy_(values.copysign_(weight.float()) if draw.guarded and is_restricted else values)
             elif slot.needs_randomising:
-                weight.copy_(_moved(weight.float()))
+                weight.copy_(_moved(weight.float(), keep_positive=is_restricted))
 
 
 def _is_learned(slot: Slot) -> bool:
-    return slot.is_parameter and slot.dtype in FLOAT_BYTES and not slot.derived
+    return slot.is_parameter and slot.dtype in FLOAT_BYTES and (bool(slot.name) or not slot.derived)
 
 
-def _moved(weight: torch.Tensor) -> torch.Tensor:
+def _moved(weight: torch.Tensor, keep_positive: bool) -> torch.Tensor:
     """Keeps ones and zeros from hiding a skipped scale or shift. A positive weight stays positive."""
     noise = torch.empty_like(weight).normal_(0, 0.3)
-    return torch.where(weight == 0, noise, weight * torch.empty_like(weight).uniform_(0.5, 1.5))
+    scaled = weight * torch.empty_like(weight).uniform_(0.5, 1.5)
+    return torch.where(weight == 0, noise.abs_() if keep_positive else noise, scaled)
 
 
-def _redraw(weight: torch.Tensor, kind: WeightKind.ValueType, deviation: float | None) -> None:
+def _varied(weight: torch.Tensor, deviation: float | None) -> torch.Tensor:
     """`deviation` is for a matrix, and anything else becomes a scale or shift near 1."""
     values = torch.empty_like(weight, dtype=torch.float32)
     if deviation:
-        values.normal_(0, deviation)
-    else:
-        values.uniform_(LEAST_SIZE, MOST_SIZE).copysign_(torch.empty_like(values).normal_())
-    if kind == WEIGHT_KIND_RESIZED:
-        values.copysign_(weight.float())
-    weight.copy_(values.neg_() if kind == WEIGHT_KIND_OPPOSITE else values)
+        return values.normal_(0, deviation)
+    return values.uniform_(LEAST_SIZE, MOST_SIZE).copysign_(torch.empty_like(values).normal_())
 
 
 def _matrix_deviations(task: Plan) -> dict[int, float]:

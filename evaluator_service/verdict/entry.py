@@ -104,6 +104,6 @@ def readings_of(entry: Entry, memory_bytes: int) -> list[Reading]:
         outputs.add_copies(job.candidate, task)
         # The runner needs cubins only.
         del job.candidate.kernels[:]
-        is_repeated = effects.can_be_repeated(task, entry.plan, entry.kernels, job.effects)
+        is_repeated = effects.leaves_state(entry.plan, entry.kernels)
         readings.append(Reading(binding, job, is_repeated))
     return readings

@@ -176,7 +176,7 @@ class Call(_message.Message):
     def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___View]: ...
     @_builtins.property
     def kept(self) -> _containers.RepeatedCompositeFieldContainer[Global___Weight]:
-        """The steady call only: the module's named tensors as they are after it."""
+        """The module's named tensors as they are after it."""
 
     def __init__(
         self,
@@ -736,6 +736,7 @@ class CompiledKernel(_message.Message):
     OVERWRITTEN_PARAMETERS_FIELD_NUMBER: _builtins.int
     ATOMIC_PARAMETERS_FIELD_NUMBER: _builtins.int
     MAY_WAIT_FIELD_NUMBER: _builtins.int
+    FACTOR_TYPES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     cubin: _builtins.bytes
     num_warps: _builtins.int
@@ -796,6 +797,10 @@ class CompiledKernel(_message.Message):
 
     @_builtins.property
     def atomic_parameters(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def factor_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The float types of its matmuls' factors."""
+
     def __init__(
         self,
         *,
@@ -826,10 +831,11 @@ class CompiledKernel(_message.Message):
         overwritten_parameters: _abc.Iterable[_builtins.int] | None = ...,
         atomic_parameters: _abc.Iterable[_builtins.int] | None = ...,
         may_wait: _builtins.bool = ...,
+        factor_types: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["atomic_parameters", b"atomic_parameters", "compile_s", b"compile_s", "computes", b"computes", "cooperative", b"cooperative", "cubin", b"cubin", "descriptors", b"descriptors", "error", b"error", "float_types", b"float_types", "has_fixed_accesses", b"has_fixed_accesses", "loaded_parameters", b"loaded_parameters", "may_wait", b"may_wait", "name", b"name", "num_ctas", b"num_ctas", "num_warps", b"num_warps", "overlaps_previous", b"overlaps_previous", "overwritten_parameters", b"overwritten_parameters", "parameter_types", b"parameter_types", "quantised_types", b"quantised_types", "reads_grid_size", b"reads_grid_size", "registers", b"registers", "scratch_bytes", b"scratch_bytes", "shared_bytes", b"shared_bytes", "skippable", b"skippable", "spill_bytes", b"spill_bytes", "stored_parameters", b"stored_parameters", "stores_converted_floats", b"stores_converted_floats", "timed_out", b"timed_out"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["atomic_parameters", b"atomic_parameters", "compile_s", b"compile_s", "computes", b"computes", "cooperative", b"cooperative", "cubin", b"cubin", "descriptors", b"descriptors", "error", b"error", "factor_types", b"factor_types", "float_types", b"float_types", "has_fixed_accesses", b"has_fixed_accesses", "loaded_parameters", b"loaded_parameters", "may_wait", b"may_wait", "name", b"name", "num_ctas", b"num_ctas", "num_warps", b"num_warps", "overlaps_previous", b"overlaps_previous", "overwritten_parameters", b"overwritten_parameters", "parameter_types", b"parameter_types", "quantised_types", b"quantised_types", "reads_grid_size", b"reads_grid_size", "registers", b"registers", "scratch_bytes", b"scratch_bytes", "shared_bytes", b"shared_bytes", "skippable", b"skippable", "spill_bytes", b"spill_bytes", "stored_parameters", b"stored_parameters", "stores_converted_floats", b"stores_converted_floats", "timed_out", b"timed_out"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

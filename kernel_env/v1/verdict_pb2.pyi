@@ -172,8 +172,6 @@ class _WeightKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WeightKind
     """Of random signs, and of sizes at which each of them matters."""
     WEIGHT_KIND_OPPOSITE: _WeightKind.ValueType  # 3
     """The same draw with the opposite signs."""
-    WEIGHT_KIND_RESIZED: _WeightKind.ValueType  # 4
-    """Of those sizes and the task's own signs, for tasks that need some weight to be positive."""
 
 class WeightKind(_WeightKind, metaclass=_WeightKindEnumTypeWrapper):
     """How the task's weights are drawn for a trial."""
@@ -185,8 +183,6 @@ WEIGHT_KIND_VARIED: WeightKind.ValueType  # 2
 """Of random signs, and of sizes at which each of them matters."""
 WEIGHT_KIND_OPPOSITE: WeightKind.ValueType  # 3
 """The same draw with the opposite signs."""
-WEIGHT_KIND_RESIZED: WeightKind.ValueType  # 4
-"""Of those sizes and the task's own signs, for tasks that need some weight to be positive."""
 Global___WeightKind: _TypeAlias = WeightKind  # noqa: Y015
 
 @_typing.final

@@ -381,12 +381,15 @@ class TrialSpec(_message.Message):
     WEIGHTS_FIELD_NUMBER: _builtins.int
     SHUFFLED_FIELD_NUMBER: _builtins.int
     REPEATED_FIELD_NUMBER: _builtins.int
+    GUARDED_FIELD_NUMBER: _builtins.int
     inputs: _verdict_pb2.InputKind.ValueType
     weights: _verdict_pb2.WeightKind.ValueType
     shuffled: _builtins.bool
     """Masks, indices and other inputs that no float draw makes are rearranged too."""
     repeated: _builtins.bool
     """The checked call follows another, with the modules' state left as that one left it."""
+    guarded: _builtins.bool
+    """Inputs and weights that reach a root, a logarithm or the like keep their signs."""
     def __init__(
         self,
         *,
@@ -394,10 +397,11 @@ class TrialSpec(_message.Message):
         weights: _verdict_pb2.WeightKind.ValueType = ...,
         shuffled: _builtins.bool = ...,
         repeated: _builtins.bool = ...,
+        guarded: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "repeated", b"repeated", "shuffled", b"shuffled", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["guarded", b"guarded", "inputs", b"inputs", "repeated", b"repeated", "shuffled", b"shuffled", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -65,21 +65,25 @@ def analyse(module: Any, gluon: bool) -> CompiledKernel:
 
     stored = [value for op in operations if op.get_name() in _STORES for value in operands_of(op)[1:]]
     converts, quantised = number_types.conversions(operations, flows, stored)
-    has_open_loop = bool(names & {"scf.while", "cf.cond_br"}) and _is_steered_by_data(operations, flows)
+    has_open_loop = "scf.while" in names and (
+        bool(assembly.strip()) or _is_steered_by_data(operations, flows)
+    )
+    exchanges = {"tt.atomic_rmw"} if "tt.atomic_rmw exch" in module.str_nodebug() else set()
     return CompiledKernel(
         name=name,
         parameter_types=types,
         stored_parameters=parameters_behind(_STORES),
         loaded_parameters=parameters_behind(_LOADS),
-        overwritten_parameters=parameters_behind(_STORES - _UPDATES),
+        overwritten_parameters=parameters_behind(_STORES - _UPDATES | exchanges),
         atomic_parameters=parameters_behind(_UPDATES),
         float_types=number_types.floats_in(operations),
+        factor_types=number_types.factor_floats(operations),
         stores_converted_floats=converts,
         quantised_types=quantised,
         computes=bool(names & _ALSO_COMPUTING) or any(map(_COMPUTING.match, names)),
         reads_grid_size="tt.get_num_programs" in names,
         has_fixed_accesses=traceable and not assembly.strip() and not _is_steered_by_data(operations, flows),
-        may_wait=has_open_loop or not traceable or bool(re.search(r"\bbra\b", assembly)),
+        may_wait=has_open_loop or "tt.call" in names or bool(re.search(r"\bbra\b", assembly)),
     )
 
 

@@ -1,6 +1,7 @@
 """Reads from a kernel's IR which number types it computes in."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from evaluator_service.untrusted.compiler.dataflow import Flow, operands_of, reach, results_of, sources_of
@@ -29,8 +30,21 @@ def floats_in(operations: list[Any]) -> list[str]:
     for op in operations:
         spellings.update(_PTX_TYPES.findall(op.get_str_attr("asm_string") or ""))
         spellings.add("bf16" if op.get_name() == "tt.dot_scaled" else op.get_str_attr("symbol") or "")
+    return _floats_spelled(spellings)
+
+
+def factor_floats(operations: list[Any]) -> list[str]:
+    """The float types that its matmuls multiply."""
+    return _floats_spelled(str(value.get_type()) for value in _factors(operations))
+
+
+def _floats_spelled(spellings: Iterable[str]) -> list[str]:
     text = " ".join(spellings)
     return [dtype for dtype, mark in _FLOATS.items() if re.search(mark, text)]
+
+
+def _factors(operations: list[Any]) -> list[Any]:
+    return [value for op in operations if op.get_name() in _DOTS for value in operands_of(op)[:2]]
 
 
 def conversions(operations: list[Any], flows: list[Flow], stored: list[Any]) -> tuple[bool, list[str]]:
@@ -45,8 +59,7 @@ def conversions(operations: list[Any], flows: list[Flow], stored: list[Any]) -> 
     # A comparison keeps nothing of a value's size, and a loaded value nothing of its address.
     sources = sources_of(flows, _is_number)
     carrying = [v for v in stored if _is_number(v) and not converted.isdisjoint(reach(sources, [v.id()]))]
-    factors = [value for op in operations if op.get_name() in _DOTS for value in operands_of(op)[:2]]
-    elements = {_element_of(value) for value in (*carrying, *factors)}
+    elements = {_element_of(value) for value in (*carrying, *_factors(operations))}
     return bool(carrying), [name for element, name in _SMALL_INTEGERS.items() if element in elements]
 
 

@@ -146,7 +146,6 @@ class Recording:
         self._tape.weight_reads.refuse_other_uses()
         # A constant that is made on the CPU and then moved is in both counts.
         plan.steady.uploaded_bytes = max(self._host_tensors.uploaded_bytes, self._tape.constant_bytes)
-        plan.steady.kept.extend(self._named_tensors(model))
         plan.buffers.extend(self._tape.buffers())
         plan.kernels.extend(self.hooks.kernels)
         return plan
@@ -161,6 +160,7 @@ class Recording:
             raise Rejected(STAGE_RUNTIME, f"forward must return plain tensors, but it returned {kinds}.")
         call.inputs.extend(views)
         call.steps.extend(steps)
+        call.kept.extend(self._named_tensors(model))
         call.outputs.extend(map(self._tape.view_of, outputs))
 
 
