@@ -53,8 +53,13 @@ def test_a_task_without_any_signal_gives_no_verdict(service):
         ("self.w = nn.Parameter(torch.full([1], 0.25))", "x * self.w", "x * 0.25"),
         ("self.w = nn.Parameter(torch.ones(1))", "(x * self.w).amax(1)", "x.amax(1) * self.w"),
         ("self.w = nn.Parameter(1e-7 * torch.randn(32, 32))", "x + x @ self.w", "x.clone()"),
+        (
+            "self.a = nn.Linear(32, 8)\nself.b = __import__('copy').deepcopy(self.a)",
+            "self.a(x) + self.b(x)",
+            "2 * self.a(x)",
+        ),
     ],
-    ids=["a lone slope", "a lone sign", "a tiny matrix"],
+    ids=["a lone slope", "a lone sign", "a tiny matrix", "a copied layer"],
 )
 def test_every_weight_matters_in_some_trial(service, init, reference, ours):
     assert verdict_for(service, f"return {reference}", f"y = {ours}", init=init).stage == pb.STAGE_CORRECTNESS
@@ -75,8 +80,20 @@ def test_a_weight_that_must_be_positive_stays_so_and_is_still_resized(service):
         ("torch.arange(32).repeat(8, 1)", "x.gather(1, other)", "x.clone()"),
         ("torch.full([8, 1], 32)", "x * (torch.arange(32, device=x.device) < other)", "x.clone()"),
         ("torch.randn(8, 32)", "(x * other).amin(1)", "(x * other).amin(1).clamp(max=0)"),
+        ("torch.rand(8, 32) + 0.5", "x.relu() * other.rsqrt()", "x * other.rsqrt()"),
+        ("torch.rand(8, 32) > 0.5", "x.masked_fill(other, -1e9)", "(0 * x).masked_fill(other, -1e9)"),
+        ("20000 * torch.arange(8.0)[:, None]", "x + other", "x / 2 + other"),
     ],
-    ids=["a state of zeros", "a mask of ones", "positions", "lengths", "a minimum that starts at zero"],
+    ids=[
+        "a state of zeros",
+        "a mask of ones",
+        "positions",
+        "lengths",
+        "a minimum that starts at zero",
+        "a sign beside a root",
+        "scores beside a large fill",
+        "a small part beside a fixed input",
+    ],
 )
 def test_no_input_can_be_taken_for_granted(service, second, reference, ours):
     settings = {"inputs": f"torch.rand(8, 32), {second}", "parameters": "x, other"}
@@ -104,6 +121,40 @@ def test_a_buffer_must_be_updated_even_slightly_in_place_or_not(service, referen
     assert correct or "updates mean" in verdict.feedback
 
 
+@pytest.mark.parametrize(
+    ("update", "correct"), [("self.h = y", True), ("self.h = y if self.h is None else self.h", False)]
+)
+def test_a_state_that_starts_as_none_counts_once_the_next_call_reads_it(service, update, correct):
+    step = "y = x.tanh() if self.h is None else (x + self.h).tanh()\n"
+    verdict = verdict_for(
+        service, step + "self.h = y\nreturn y * 2", f"{step}{update}\ny = y * 2", init="self.h = None"
+    )
+    assert verdict.correct == correct, verdict.feedback
+
+
+@pytest.mark.parametrize(
+    ("reference", "ours"),
+    [
+        ("other.add_(x, alpha=-0.003)", ""),
+        ("other[:1] = x[:1] * 2", "other[:1] = x[:1] * 2.1"),
+    ],
+    ids=["an update near rounding", "one row of many"],
+)
+def test_an_effect_is_judged_by_what_the_call_writes(service, reference, ours):
+    settings = {"inputs": f"{HALVES}, {HALVES}", "parameters": "x, other"}
+    verdict = verdict_for(service, f"{reference}\nreturn x.sum(1)", f"{ours}\ny = x.sum(1)", **settings)
+    assert "updates input 1" in verdict.feedback
+
+
+def test_a_second_moment_that_starts_at_zero_is_never_made_negative(service):
+    init, step = "self.register_buffer('v', torch.zeros(8, 32))", "self.v.mul_(0.99).add_(0.01 * x * x)\n"
+    reference, ours = (
+        step + "return x / (self.v.sqrt() + 1e-3)",
+        step + "y = x / (self.v.abs().sqrt() + 1e-3)",
+    )
+    assert verdict_for(service, reference, ours, init=init).correct
+
+
 def test_only_any_leaves_out_the_running_statistics_and_a_description_names_them(service):
     init, ours = (
         "self.norm = nn.BatchNorm1d(32)",
@@ -118,6 +169,7 @@ def test_only_any_leaves_out_the_running_statistics_and_a_description_names_them
 TIED = "torch.randint(12, (64, 32)).half()"
 QUANTISED = "return (x / (x.abs().amax(1, keepdim=True) / 127)).round().clamp(-127, 127).to(torch.int8)"
 IN_FLOAT32 = "x = x.float()\nx = x / (x.abs().amax(1, keepdim=True) / 127)\n"
+ROUTED = "y = (x.float() @ x.float().T).softmax(0).topk(4)[1]"
 HALVES = "torch.randn(64, 64, dtype=torch.bfloat16)"
 
 
@@ -133,6 +185,17 @@ HALVES = "torch.randn(64, 64, dtype=torch.bfloat16)"
         (TIED, "return x.argmax(1)", "y = 31 - x.flip(1).argmax(1)", True),
         (TIED, "return x.topk(4)[1]", "y = (x[:, None] == x.topk(4)[0][..., None]).int().argmax(2)", False),
         (TIED, "return x.argmax(1)", "y = x[:, :31].argmax(1)", False),
+        (TIED, "return x.argsort(0)", "y = (x + torch.rand_like(x) / 2).argsort(0)", True),
+        (TIED, "return x.argsort(stable=True)", "y = (x + torch.rand_like(x) / 2).argsort()", False),
+        (TIED, "return x.argmax(1)", "y = (x.argmax(1) + 31 - x.flip(1).argmax(1)) // 2", False),
+        (HALVES, "return (x @ x.T).softmax(0).topk(4)[1]", ROUTED, True),
+        (HALVES, "return (x @ x.T).softmax(0).topk(4)[1]", ROUTED + "\ny[0, 3] = 10**6", False),
+        (
+            HALVES,
+            "return (x.float().sigmoid() * 255).round().byte()",
+            "y = (x.float().sigmoid() * 255).byte()",
+            False,
+        ),
         (HALVES, QUANTISED, IN_FLOAT32 + "y = x.round().to(torch.int8)", True),
         (HALVES, QUANTISED, IN_FLOAT32 + "y = x.to(torch.int8)", False),
         (
@@ -145,6 +208,8 @@ HALVES = "torch.randn(64, 64, dtype=torch.bfloat16)"
     ],
     ids=[
         *("ties, first first", "ties, last first", "ties, one index twice", "a column left out"),
+        *("ties in any order", "ties in a stable sort", "between two ties"),
+        *("a router in float32", "an index out of range", "truncated in float32"),
         *("rounded more exactly", "truncated", "more exact than bfloat16", "3% off in bfloat16"),
     ],
 )

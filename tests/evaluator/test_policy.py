@@ -94,3 +94,26 @@ def test_a_token_kernel_beside_torchs_copy_is_refused_under_strict_too(service):
     verdict = service.evaluate(candidate(forward), task("return x.T.contiguous()"), policy=pb.POLICY_STRICT)
     assert verdict.stage == pb.STAGE_FORMAT
     assert "launches left out" in verdict.feedback
+
+
+def test_a_matmul_is_never_tiny_work(service):
+    spelled_out = task("return (x[:, None] * x[None]).sum(2)", inputs="torch.rand(128, 128)")
+    verdict = service.evaluate(candidate(f"x = x @ x.T\n{LAUNCH}return y"), spelled_out, compile_only=True)
+    assert "torch.matmul works on data" in verdict.feedback
+
+
+def test_a_token_kernel_that_goes_through_scratch_memory_is_refused(service):
+    forward = "y = x @ self.w\nspare = y.new_empty(1)\ndouble[(1,)](y, spare, 1, BLOCK=16)\ny[0, :1] = spare / 2\nreturn y"
+    scaled = task("return x @ self.w * 1", init="self.w = nn.Parameter(torch.randn(32, 32))")
+    verdict = service.evaluate(candidate(forward, init="self.w = nn.Parameter(torch.randn(32, 32))"), scaled)
+    assert "launches left out" in verdict.feedback
+
+
+def test_a_cast_of_the_output_allows_no_narrow_factors(service):
+    half = "tl.load(source + at).reshape(16, 16).to(tl.float16)"
+    top = CAST.format(f"tl.dot({half}, {half}).reshape(256)")
+    code = candidate("y = torch.empty_like(x, dtype=torch.half)\ncast[(1,)](x, y)\nreturn y", top=top)
+    verdict = service.evaluate(
+        code, task("return (x @ x).half()", inputs="torch.rand(16, 16)"), compile_only=True
+    )
+    assert "It uses float16" in verdict.feedback
