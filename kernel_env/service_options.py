@@ -54,9 +54,6 @@ class ServiceOptions:
         str | None, Flag("The first environment's rubric: a name or an import path.", "NAME")
     ] = None
     partial_credit: Annotated[bool, Flag("Reward wrong kernels a little, by stage.")] = False
-    prompt_template: Annotated[Path | None, Flag("Jinja for a kernel task's prompt.", "FILE")] = None
-    system_template: Annotated[Path | None, Flag("Jinja for a system message before it.", "FILE")] = None
-    feedback_template: Annotated[Path | None, Flag("Jinja for the feedback on a kernel.", "FILE")] = None
     gpus: Annotated[
         str | None,
         _EvaluatorFlag("The evaluator's GPUs; none is the interpreter. [default: all]", "0,1|none"),
@@ -71,6 +68,9 @@ class ServiceOptions:
     ] = None
     store: Annotated[Path | None, Flag("The SQLite file that keeps episodes.", "FILE")] = None
     event_log: Annotated[Path | None, Flag("JSON Lines of every reset and step.", "FILE")] = None
+    prompt_template: Annotated[Path | None, Flag("Jinja for a kernel task's prompt.", "FILE")] = None
+    system_template: Annotated[Path | None, Flag("Jinja for a system message before it.", "FILE")] = None
+    feedback_template: Annotated[Path | None, Flag("Jinja for the feedback on a kernel.", "FILE")] = None
 
     @property
     def environments(self) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from kernel_env.v1.workers_pb2 import TrialSpec
 type Trials = Sequence[TrialSpec]
 
 AS_WRITTEN = TrialSpec(inputs=pb.INPUT_KIND_TASK, weights=pb.WEIGHT_KIND_TASK)
+OF_BOTH_SIGNS = (pb.INPUT_KIND_SIGNED, pb.INPUT_KIND_RESCALED, pb.INPUT_KIND_NEAR_UNIT)
 
 
 def trials_for(task: Plan) -> Trials:
@@ -27,14 +28,17 @@ def trials_for(task: Plan) -> Trials:
 
 def with_milder(task: Plan, trials: Trials, index: int) -> Trials | None:
     """The trials, with the next milder form of one. None if that is the task as written already."""
-    forms = _forms(trials_for(task)[index], guarded=bool(domains.must_stay_positive(task)))
+    forms = _forms(task, trials_for(task)[index])
     position = forms.index(trials[index]) + 1
     return [*trials[:index], forms[position], *trials[index + 1 :]] if position < len(forms) else None
 
 
-def _forms(wanted: TrialSpec, guarded: bool) -> list[TrialSpec]:
+def _forms(task: Plan, wanted: TrialSpec) -> list[TrialSpec]:
     """Nothing says which of its variations a reference can't take, so they are given up fewest first."""
+    positive = domains.must_stay_positive(task)
     inputs = [wanted.inputs, *[pb.INPUT_KIND_OUTLIERS] * (wanted.inputs == pb.INPUT_KIND_SPIKES)]
+    if wanted.inputs in OF_BOTH_SIGNS and positive.issuperset(view.buffer for view in task.draw.outputs):
+        inputs = []
     ranked = [
         (place + weight_place + shuffle_place, TrialSpec(inputs=kind, weights=weights, shuffled=shuffled))
         for shuffle_place, shuffled in enumerate(dict.fromkeys([wanted.shuffled, False]))
@@ -43,5 +47,6 @@ def _forms(wanted: TrialSpec, guarded: bool) -> list[TrialSpec]:
     ]
     *varied, as_written = (form for _, form in sorted(ranked, key=lambda pair: pair[0]))
     for form in varied:
-        form.guarded = guarded
-    return [*[wanted] * (guarded and bool(varied)), *varied, as_written]
+        form.guarded = bool(positive)
+    forms = [*varied, as_written]
+    return forms if forms[0] == wanted else [wanted, *forms]

@@ -8,6 +8,7 @@ from evaluator_service.plan.domains import must_stay_positive
 from evaluator_service.plan.dtypes import FLOAT_BYTES
 from evaluator_service.plan.operators import Role, role_of
 from evaluator_service.plan.traits import WIDE_REDUCTION, takes_one_extreme
+from evaluator_service.plan.trials import OF_BOTH_SIGNS
 from evaluator_service.replay.device import Device
 from evaluator_service.replay.draws import Draw
 from evaluator_service.replay.memory import Memory
@@ -23,7 +24,6 @@ LEAST_OUTLIER = 10.0
 SPIKES = 64
 # Brings a variance of 1 under the usual epsilon of a norm.
 TINY_SCALE = 1e-3
-_REDRAWN = (pb.INPUT_KIND_SIGNED, pb.INPUT_KIND_RESCALED, pb.INPUT_KIND_NEAR_UNIT)
 
 
 class InputMaker:
@@ -50,7 +50,7 @@ class InputMaker:
         # The same for all inputs, so that a row is still special in their sum.
         place = choices.random()
 
-        changes_signs = draw.kind in _REDRAWN
+        changes_signs = draw.kind in OF_BOTH_SIGNS
         spared = self._positive if draw.weights.guarded and changes_signs else set()
 
         def vary(done: int) -> None:

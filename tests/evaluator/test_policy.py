@@ -103,7 +103,13 @@ def test_a_matmul_is_never_tiny_work(service):
 
 
 def test_a_token_kernel_that_goes_through_scratch_memory_is_refused(service):
-    forward = "y = x @ self.w\nspare = y.new_empty(1)\ndouble[(1,)](y, spare, 1, BLOCK=16)\ny[0, :1] = spare / 2\nreturn y"
+    forward = """
+        y = x @ self.w
+        spare = y.new_empty(1)
+        double[(1,)](y, spare, 1, BLOCK=16)
+        y[0, :1] = spare / 2
+        return y
+    """
     scaled = task("return x @ self.w * 1", init="self.w = nn.Parameter(torch.randn(32, 32))")
     verdict = service.evaluate(candidate(forward, init="self.w = nn.Parameter(torch.randn(32, 32))"), scaled)
     assert "launches left out" in verdict.feedback
