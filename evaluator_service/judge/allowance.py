@@ -18,8 +18,9 @@ from evaluator_service.judge.signal import SAMPLE_ELEMENTS, Signal
 from evaluator_service.plan import traits
 from evaluator_service.replay.draws import Draw
 
+# Room for approximate functions, and more where honest kernels sum in TF32 or by a million atomics.
 SIGNAL_SHARE = 2e-3
-SIGNAL_SHARE_AFTER_MATMUL = 5e-3
+SIGNAL_SHARE_AFTER_LONG_SUMS = 5e-3
 # Adding n float32 numbers in order errs by about the root of n roundings. Larger sums are done in parts.
 ROUNDING = 2.0**-24
 LEAST_ROUNDINGS = 16
@@ -100,7 +101,8 @@ class Allowance:
         task = reference.task
         self.has_jumps = traits.has_jumps(task)
         self._reference = reference
-        self._share = SIGNAL_SHARE_AFTER_MATMUL if traits.has_matmul(task) else SIGNAL_SHARE
+        sums_long = traits.has_matmul(task) or traits.widest_reduction(task) >= traits.WIDE_REDUCTION
+        self._share = SIGNAL_SHARE_AFTER_LONG_SUMS if sums_long else SIGNAL_SHARE
         roundings = max(LEAST_ROUNDINGS, math.sqrt(traits.widest_reduction(task)))
         dot = traits.longest_dot(task)
         self._floor = max(
