@@ -102,7 +102,7 @@ def test_two_processes_give_the_formulas_gradient_for_a_group_that_spans_them(co
         tasks_per_step=1,
         batch_size=1,
         processes=2,
-        seed=1,
+        max_reply_tokens=12,
     )
     assert_step_follows_the_formula(config, tiny)
     ranks = [list(read_run(config.out / f"rollouts-rank{rank}.jsonl")) for rank in range(2)]
