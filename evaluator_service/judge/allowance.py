@@ -101,9 +101,10 @@ class Allowance:
         task = reference.task
         self.has_jumps = traits.has_jumps(task)
         self._reference = reference
-        sums_long = traits.has_matmul(task) or traits.widest_reduction(task) >= traits.WIDE_REDUCTION
+        widest_sum = traits.widest_reduction(task)
+        sums_long = traits.has_matmul(task) or widest_sum >= traits.WIDE_REDUCTION
         self._share = SIGNAL_SHARE_AFTER_LONG_SUMS if sums_long else SIGNAL_SHARE
-        roundings = max(LEAST_ROUNDINGS, math.sqrt(traits.widest_reduction(task)))
+        roundings = max(LEAST_ROUNDINGS, math.sqrt(widest_sum))
         dot = traits.longest_dot(task)
         self._floor = max(
             min(MOST_SUM_ERROR, ROUNDING * roundings), ERROR_PER_PRODUCT * dot * (dot >= LONG_DOT)

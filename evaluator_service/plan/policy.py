@@ -92,11 +92,13 @@ def check_kernels(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: flo
 
 def launches_may_be_idle(plan: Plan, policy: Policy.ValueType) -> bool:
     """Whether torch alone would fill every output. Only running it that way shows what the kernels add."""
+    if policy == POLICY_ANY:
+        return False
     remaining = steps_without_launches(plan)
     filled = flow.written_by((step for step in remaining if step.HasField("operator")), None)
     unmade = flow.created_by(plan.steady.steps) - flow.created_by(remaining)
-    has_state = unmade.isdisjoint(kept.view.buffer for kept in plan.steady.kept)
-    return policy != POLICY_ANY and has_state and all(view.buffer in filled for view in plan.steady.outputs)
+    makes_its_state = unmade.isdisjoint(kept.view.buffer for kept in plan.steady.kept)
+    return makes_its_state and all(view.buffer in filled for view in plan.steady.outputs)
 
 
 def steps_without_launches(plan: Plan) -> list[PlanStep]:
@@ -105,12 +107,13 @@ def steps_without_launches(plan: Plan) -> list[PlanStep]:
     missing: set[int] = set()
     kept = []
     for step in plan.steady.steps:
+        touched = flow.touched(step)
         if step.HasField("allocate"):
             empty.add(step.allocate)
         elif not step.HasField("operator"):
             missing |= flow.created(step)
             continue
-        elif _reads(step.operator, empty - set(step.operator.changed)) or missing & flow.touched(step):
+        elif _reads(step.operator, (touched & empty) - set(step.operator.changed)) or missing & touched:
             missing.update(step.operator.created)
             continue
         empty.difference_update(step.operator.changed)

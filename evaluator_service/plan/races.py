@@ -4,8 +4,8 @@ from evaluator_service.plan import steps as flow
 from kernel_env.v1.plan_pb2 import Plan
 
 
-def with_suspects_reversed(plan: Plan, kernels: flow.Kernels) -> Plan | None:
-    """The plan with those kernels' programs numbered backwards, or None if it has none.
+def suspect_kernels(plan: Plan, kernels: flow.Kernels) -> list[int]:
+    """The indices of the kernels to run again with their programs numbered backwards.
 
     A GPU starts programs roughly in order, so "program 0 goes first" nearly always holds, until it doesn't.
     A suspect passes data through memory within one launch. One that waits for its peers may need their
@@ -27,10 +27,4 @@ def with_suspects_reversed(plan: Plan, kernels: flow.Kernels) -> Plan | None:
             exposed.add(step.allocate)
         else:
             exposed -= flow.written(step, kernels)
-    if not suspects:
-        return None
-    reordered = Plan()
-    reordered.CopyFrom(plan)
-    for index in suspects:
-        reordered.kernels[index].reverse_programs = True
-    return reordered
+    return sorted(suspects)

@@ -9,7 +9,7 @@ from evaluator_service.plan import steps as flow
 from evaluator_service.plan.trials import Trials
 from evaluator_service.workers.compilers import Compilers
 from evaluator_service.workers.recorders import RecordedTask
-from kernel_env.v1.plan_pb2 import Plan
+from kernel_env.v1.plan_pb2 import CompiledKernel, KernelSource, Plan
 from kernel_env.v1.verdict_pb2 import POLICY_ANY, Policy, Timings
 from kernel_env.v1.workers_pb2 import Answers, JudgeJob
 
@@ -72,14 +72,17 @@ async def admit(
 
 async def reordered_kernels(entry: Entry, compilers: Compilers, timings: Timings) -> flow.Kernels | None:
     """Its kernels with their programs in reverse order, if any of them may hide a race."""
-    plan = await asyncio.to_thread(races.with_suspects_reversed, entry.plan, entry.kernels)
-    if plan is None:
+    suspects = await asyncio.to_thread(races.suspect_kernels, entry.plan, entry.kernels)
+    if not suspects:
         return None
-    twins = await asyncio.gather(
-        *(compilers.compile_one(source, timings) for source in plan.kernels if source.reverse_programs)
-    )
+
+    async def compile_reversed(index: int) -> CompiledKernel:
+        source = KernelSource(reverse_programs=True)
+        source.MergeFrom(entry.plan.kernels[index])
+        return await compilers.compile_one(source, timings)
+
     kernels = list(entry.kernels)
-    for index, twin in zip((i for i, s in enumerate(plan.kernels) if s.reverse_programs), twins, strict=True):
+    for index, twin in zip(suspects, await asyncio.gather(*map(compile_reversed, suspects)), strict=True):
         kernels[index] = kernels[index] if twin.error else twin
     return kernels
 
@@ -90,6 +93,8 @@ def readings_of(entry: Entry, memory_bytes: int) -> list[Reading]:
     outputs.check_memory(entry.plan, memory_bytes)
     outputs.check_outputs(entry.plan, task)
     written = effects.effects_of(task, with_statistics=submission.policy != POLICY_ANY)
+    may_be_idle = policy.launches_may_be_idle(entry.plan, submission.policy)
+    is_repeated = effects.leaves_state(entry.plan, entry.kernels)
     readings = []
     for binding in weights.bindings(task, entry.plan):
         job = JudgeJob(
@@ -99,11 +104,10 @@ def readings_of(entry: Entry, memory_bytes: int) -> list[Reading]:
             substitutions=binding.substitutions,
             seed=submission.seed,
             effects=effects.paired(written, task, entry.plan, binding),
-            launches_may_be_idle=policy.launches_may_be_idle(entry.plan, submission.policy),
+            launches_may_be_idle=may_be_idle,
         )
         outputs.add_copies(job.candidate, task)
         # The runner needs cubins only.
         del job.candidate.kernels[:]
-        is_repeated = effects.leaves_state(entry.plan, entry.kernels)
         readings.append(Reading(binding, job, is_repeated))
     return readings
