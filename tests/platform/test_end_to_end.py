@@ -22,8 +22,9 @@ needs_grpcurl = pytest.mark.skipif(
 )
 
 
-def block(language):
-    return re.search(rf"^```{language}\n(.*?)^```", (ROOT / "README.md").read_text(), re.S | re.M)[1]
+def block(language, holding=""):
+    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "README.md").read_text(), re.S | re.M)
+    return next(text for text in blocks if holding in text)
 
 
 @pytest.fixture(scope="module")
@@ -60,9 +61,15 @@ def test_the_grpcurl_session_shows_what_the_service_answers(services):
 
 
 def test_the_client_code_earns_its_rewards(services):
-    code = block("python").replace("localhost:50051", services.env)
+    code = block("python", "EnvClient").replace("localhost:50051", services.env)
     assert len(code.splitlines()) <= 10
     assert "0.3 stage=checked" in subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+
+
+def test_the_kernel_on_the_first_screen_is_right(services):
+    with EnvClient(services.env) as env:
+        observation = env.step(env.reset("starter/swiglu"), block("python", "ModelNew"))
+    assert observation.text.startswith("stage=checked")
 
 
 def test_evaluate_judges_a_file_for_real(services):
