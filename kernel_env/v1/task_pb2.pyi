@@ -19,6 +19,28 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Precision:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _PrecisionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Precision.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PRECISION_UNSPECIFIED: _Precision.ValueType  # 0
+    """They stay as the task makes them."""
+    PRECISION_FP32: _Precision.ValueType  # 1
+    PRECISION_BF16: _Precision.ValueType  # 2
+    PRECISION_FP16: _Precision.ValueType  # 3
+
+class Precision(_Precision, metaclass=_PrecisionEnumTypeWrapper):
+    """The type that a task's float inputs, parameters and buffers are cast to."""
+
+PRECISION_UNSPECIFIED: Precision.ValueType  # 0
+"""They stay as the task makes them."""
+PRECISION_FP32: Precision.ValueType  # 1
+PRECISION_BF16: Precision.ValueType  # 2
+PRECISION_FP16: Precision.ValueType  # 3
+Global___Precision: _TypeAlias = Precision  # noqa: Y015
+
 class _Flaw:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -63,23 +85,57 @@ class KernelTask(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ModulesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
+    PRECISION_FIELD_NUMBER: _builtins.int
+    BACKWARD_FIELD_NUMBER: _builtins.int
+    MODULES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """For logs and messages, such as "level1/19_ReLU". Caches go by the source."""
     source: _builtins.str
-    """Python that defines `Model`, `get_inputs` and `get_init_inputs`. An optional
-    dict `INTERPRETER_SIZES` replaces globals of the module where there is no GPU.
+    """Python that defines `Model`, `get_inputs` and `get_init_inputs`. Each dict in the optional lists
+    `WORKLOADS` and `HIDDEN_WORKLOADS` replaces globals of the module for one workload. The optional
+    dict `INTERPRETER_SIZES` then replaces globals where there is no GPU.
     """
+    precision: Global___Precision.ValueType
+    backward: _builtins.bool
+    """Also check the gradients of inputs and weights, and time forward and backward together."""
+    @_builtins.property
+    def modules(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Python that the task may import, by module name, such as "helpers" or "layers.norm". At most 1 MiB in all."""
+
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         source: _builtins.str = ...,
+        precision: Global___Precision.ValueType = ...,
+        backward: _builtins.bool = ...,
+        modules: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backward", b"backward", "id", b"id", "modules", b"modules", "precision", b"precision", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -179,8 +235,46 @@ class TaskAudit(_message.Message):
 Global___TaskAudit: _TypeAlias = TaskAudit  # noqa: Y015
 
 @_typing.final
+class WorkloadDescription(_message.Message):
+    """One set of sizes at which a task is judged."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    HIDDEN_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    OUTPUTS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The globals that it replaces, such as "rows=7, columns=131". Empty for the task's own sizes."""
+    hidden: _builtins.bool
+    """From `HIDDEN_WORKLOADS`. Nothing else in this message is for the model then."""
+    @_builtins.property
+    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___TensorSpec]: ...
+    @_builtins.property
+    def weights(self) -> _containers.RepeatedCompositeFieldContainer[Global___TensorSpec]: ...
+    @_builtins.property
+    def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___TensorSpec]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        hidden: _builtins.bool = ...,
+        inputs: _abc.Iterable[Global___TensorSpec] | None = ...,
+        weights: _abc.Iterable[Global___TensorSpec] | None = ...,
+        outputs: _abc.Iterable[Global___TensorSpec] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hidden", b"hidden", "inputs", b"inputs", "name", b"name", "outputs", b"outputs", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorkloadDescription: _TypeAlias = WorkloadDescription  # noqa: Y015
+
+@_typing.final
 class TaskDescription(_message.Message):
-    """A task as one evaluator sees it."""
+    """A task as one evaluator sees it. Its tensors are those of the first workload."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -192,10 +286,16 @@ class TaskDescription(_message.Message):
     AUDIT_FIELD_NUMBER: _builtins.int
     EFFECTS_FIELD_NUMBER: _builtins.int
     STATISTICS_FIELD_NUMBER: _builtins.int
+    WORKLOADS_FIELD_NUMBER: _builtins.int
+    GRADIENTS_FIELD_NUMBER: _builtins.int
+    READABLE_INPUTS_FIELD_NUMBER: _builtins.int
+    VARIES_FLOATS_FIELD_NUMBER: _builtins.int
     runnable: _builtins.bool
     """False if this evaluator can't judge the task, such as one too large for the interpreter."""
     reason: _builtins.str
     """Why it is not runnable."""
+    varies_floats: _builtins.bool
+    """`forward` takes floats, and is checked with other values of them too."""
     @_builtins.property
     def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___TensorSpec]: ...
     @_builtins.property
@@ -214,6 +314,18 @@ class TaskDescription(_message.Message):
     def statistics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The running statistics of its norm layers, which are effects too under every policy but POLICY_ANY."""
 
+    @_builtins.property
+    def workloads(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkloadDescription]:
+        """At least one. Those that come to the same sizes in the interpreter are listed once."""
+
+    @_builtins.property
+    def gradients(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With `backward`: the inputs and weights whose gradients are checked, by name."""
+
+    @_builtins.property
+    def readable_inputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The small integer inputs whose values Python may read, by name."""
+
     def __init__(
         self,
         *,
@@ -225,10 +337,14 @@ class TaskDescription(_message.Message):
         audit: Global___TaskAudit | None = ...,
         effects: _abc.Iterable[_builtins.str] | None = ...,
         statistics: _abc.Iterable[_builtins.str] | None = ...,
+        workloads: _abc.Iterable[Global___WorkloadDescription] | None = ...,
+        gradients: _abc.Iterable[_builtins.str] | None = ...,
+        readable_inputs: _abc.Iterable[_builtins.str] | None = ...,
+        varies_floats: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "effects", b"effects", "inputs", b"inputs", "outputs", b"outputs", "reason", b"reason", "runnable", b"runnable", "statistics", b"statistics", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "effects", b"effects", "gradients", b"gradients", "inputs", b"inputs", "outputs", b"outputs", "readable_inputs", b"readable_inputs", "reason", b"reason", "runnable", b"runnable", "statistics", b"statistics", "varies_floats", b"varies_floats", "weights", b"weights", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

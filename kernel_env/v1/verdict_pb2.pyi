@@ -324,8 +324,59 @@ class Timings(_message.Message):
 Global___Timings: _TypeAlias = Timings  # noqa: Y015
 
 @_typing.final
+class WorkloadResult(_message.Message):
+    """How a candidate did on one workload."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    HIDDEN_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    SPEEDUP_FIELD_NUMBER: _builtins.int
+    CANDIDATE_MS_FIELD_NUMBER: _builtins.int
+    REFERENCE_MS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """As in WorkloadDescription. Empty if it is hidden."""
+    hidden: _builtins.bool
+    stage: Global___Stage.ValueType
+    speedup: _builtins.float
+    """The rest is as in Verdict."""
+    candidate_ms: _builtins.float
+    reference_ms: _builtins.float
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        hidden: _builtins.bool = ...,
+        stage: Global___Stage.ValueType = ...,
+        speedup: _builtins.float | None = ...,
+        candidate_ms: _builtins.float | None = ...,
+        reference_ms: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_candidate_ms", b"_candidate_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "candidate_ms", b"candidate_ms", "reference_ms", b"reference_ms", "speedup", b"speedup"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_candidate_ms", b"_candidate_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "candidate_ms", b"candidate_ms", "hidden", b"hidden", "name", b"name", "reference_ms", b"reference_ms", "speedup", b"speedup", "stage", b"stage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__candidate_ms: _TypeAlias = _typing.Literal["candidate_ms"]  # noqa: Y015
+    _WhichOneofArgType__candidate_ms: _TypeAlias = _typing.Literal["_candidate_ms", b"_candidate_ms"]  # noqa: Y015
+    _WhichOneofReturnType__reference_ms: _TypeAlias = _typing.Literal["reference_ms"]  # noqa: Y015
+    _WhichOneofArgType__reference_ms: _TypeAlias = _typing.Literal["_reference_ms", b"_reference_ms"]  # noqa: Y015
+    _WhichOneofReturnType__speedup: _TypeAlias = _typing.Literal["speedup"]  # noqa: Y015
+    _WhichOneofArgType__speedup: _TypeAlias = _typing.Literal["_speedup", b"_speedup"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__candidate_ms) -> _WhichOneofReturnType__candidate_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reference_ms) -> _WhichOneofReturnType__reference_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__speedup) -> _WhichOneofReturnType__speedup | None: ...
+
+Global___WorkloadResult: _TypeAlias = WorkloadResult  # noqa: Y015
+
+@_typing.final
 class Verdict(_message.Message):
-    """The judgement of one candidate. A bad kernel is a verdict; a failed service is a status."""
+    """The judgement of one candidate. A bad kernel is a verdict; a failed service is a status.
+    Over several workloads, times and the speedup are geometric means, and `profile` is the first one's.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -346,6 +397,7 @@ class Verdict(_message.Message):
     GPU_ID_FIELD_NUMBER: _builtins.int
     TIMINGS_FIELD_NUMBER: _builtins.int
     TRITON_VERSION_FIELD_NUMBER: _builtins.int
+    WORKLOADS_FIELD_NUMBER: _builtins.int
     stage: Global___Stage.ValueType
     correct: _builtins.bool
     feedback: _builtins.str
@@ -382,6 +434,10 @@ class Verdict(_message.Message):
     def profile(self) -> _containers.RepeatedCompositeFieldContainer[Global___StepProfile]: ...
     @_builtins.property
     def timings(self) -> Global___Timings: ...
+    @_builtins.property
+    def workloads(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkloadResult]:
+        """For a task with several workloads: those that were judged, up to the first that failed."""
+
     def __init__(
         self,
         *,
@@ -402,10 +458,11 @@ class Verdict(_message.Message):
         gpu_id: _builtins.str = ...,
         timings: Global___Timings | None = ...,
         triton_version: _builtins.str = ...,
+        workloads: _abc.Iterable[Global___WorkloadResult] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "reference_ms", b"reference_ms", "speedup", b"speedup", "timings", b"timings", "triton_share", b"triton_share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "correct", b"correct", "feedback", b"feedback", "gpu_id", b"gpu_id", "narrow_floats", b"narrow_floats", "profile", b"profile", "reference_ms", b"reference_ms", "seed", b"seed", "speedup", b"speedup", "stage", b"stage", "suspicious", b"suspicious", "timings", b"timings", "trials", b"trials", "triton_share", b"triton_share", "triton_version", b"triton_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "correct", b"correct", "feedback", b"feedback", "gpu_id", b"gpu_id", "narrow_floats", b"narrow_floats", "profile", b"profile", "reference_ms", b"reference_ms", "seed", b"seed", "speedup", b"speedup", "stage", b"stage", "suspicious", b"suspicious", "timings", b"timings", "trials", b"trials", "triton_share", b"triton_share", "triton_version", b"triton_version", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bandwidth_floor_ms: _TypeAlias = _typing.Literal["bandwidth_floor_ms"]  # noqa: Y015
     _WhichOneofArgType__bandwidth_floor_ms: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms"]  # noqa: Y015
