@@ -7,8 +7,9 @@ from pathlib import Path
 from grpc import StatusCode
 
 from env_service.kernel_tasks.entry import Skipped, TaskEntry
-from env_service.kernel_tasks.folders import find_tasks, read_python
+from env_service.kernel_tasks.folders import find_tasks
 from env_service.kernel_tasks.near_ids import NearIds
+from env_service.kernel_tasks.python_files import read_python
 from env_service.kernel_tasks.starters import STARTER, solution_path, starter_entries
 from kernel_env.errors import StatusError
 from kernel_env.v1.task_pb2 import KernelTask
@@ -25,7 +26,7 @@ class Catalog:
         self._entries: dict[str, TaskEntry] = {}
         for entry in entries:
             first = self._entries.setdefault(entry.id, entry)
-            if first.origin != entry.origin and first.source != entry.source:
+            if first.origin != entry.origin and first.task() != entry.task():
                 raise StatusError(
                     StatusCode.INVALID_ARGUMENT,
                     f"two different tasks have the id {entry.id}: {first.origin} and {entry.origin}",
@@ -55,9 +56,13 @@ class Catalog:
         return self.entry(task_id).task()
 
     def owns(self, task: KernelTask) -> bool:
-        """Whether the operator loaded this very task: the same id and the same source."""
+        """Whether the operator loaded this very task: the same id, source and modules.
+
+        Precision and `backward` don't count, since they change none of the Python that runs.
+        """
         try:
-            return task.id in self._entries and self._entries[task.id].source == task.source
+            entry = self._entries.get(task.id)
+            return entry is not None and entry.source == task.source and entry.modules == dict(task.modules)
         except StatusError:
             return False
 

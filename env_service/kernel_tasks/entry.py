@@ -1,7 +1,7 @@
 """What the catalog knows about a task before its source is read."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,6 +29,8 @@ class TaskEntry:
     # The file, or the file and row, for the operator's eyes.
     origin: str
     read: Callable[[], str]
+    # Given the source, finds the modules that it imports from beside it. Raises ValueError with the cause.
+    find_modules: Callable[[str], Mapping[str, str]] | None = None
 
     @cached_property
     def source(self) -> str:
@@ -46,8 +48,16 @@ class TaskEntry:
             raise self._broken("it is empty")
         return source
 
+    @cached_property
+    def modules(self) -> Mapping[str, str]:
+        """Read once, like the source. FAILED_PRECONDITION if one can't be used."""
+        try:
+            return self.find_modules(self.source) if self.find_modules else {}
+        except ValueError as error:
+            raise self._broken(str(error)) from error
+
     def task(self) -> KernelTask:
-        return KernelTask(id=self.id, source=self.source)
+        return KernelTask(id=self.id, source=self.source, modules=self.modules)
 
     def _broken(self, why: str) -> StatusError:
         return StatusError(StatusCode.FAILED_PRECONDITION, f"task {self.id} is broken: {why}")

@@ -1,15 +1,15 @@
-"""Finds tasks under a path, without reading their files."""
+"""Finds tasks under a path. A task's source is not kept until it is asked for."""
 
 import os
 import re
 from collections.abc import Iterator
 from functools import partial
-from importlib.util import decode_source
 from pathlib import Path
 
 from env_service.kernel_tasks.entry import Skipped, TaskEntry, level_named
+from env_service.kernel_tasks.python_files import lacks_model, read_python
+from env_service.kernel_tasks.siblings import sibling_modules
 from env_service.kernel_tasks.tables import TABLE_SUFFIXES, read_table
-from env_service.text_files import refuse_wide_encoding
 
 _DIGITS = re.compile(r"([0-9]+)")
 
@@ -17,11 +17,6 @@ _DIGITS = re.compile(r"([0-9]+)")
 def natural_key(name: str) -> list[str | int]:
     """Sorts "2_x" before "10_x"."""
     return [int(part) if index % 2 else part for index, part in enumerate(_DIGITS.split(name.lower()))]
-
-
-def read_python(path: str | Path) -> str:
-    """The text as Python itself would read it."""
-    return decode_source(refuse_wide_encoding(Path(path).read_bytes()))
 
 
 def find_tasks(path: Path) -> Iterator[TaskEntry | Skipped]:
@@ -72,4 +67,12 @@ def _in_file(path: str, name: str, prefix: str, level: int | None) -> Iterator[T
     else:
         if level_named(prefix) is not None:
             prefix = f"level{level}"
-        yield TaskEntry(f"{prefix}/{name[:-3]}".lstrip("/"), level, path, partial(read_python, path))
+        task_id = f"{prefix}/{name[:-3]}".lstrip("/")
+        if lacks_model(path):
+            yield Skipped(task_id, "it defines no Model")
+        else:
+            yield TaskEntry(task_id, level, path, partial(read_python, path), partial(_modules_beside, path))
+
+
+def _modules_beside(path: str, source: str) -> dict[str, str]:
+    return sibling_modules(source, Path(path).parent)

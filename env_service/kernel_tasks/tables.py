@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from env_service.kernel_tasks.entry import Skipped, TaskEntry, level_named
@@ -20,12 +21,15 @@ SOURCE_COLUMNS = (
     "reference_code",
     "task_code",
     "source",
+    "label",  # TritonForge, and other sets made for slime
 )
 _ID_COLUMNS = ("id", "uuid", "extra_info.uuid")
 _NAME_COLUMNS = ("name", "op_name")
+# TritonForge keeps the two halves of a KernelBench name apart.
+_NAME_HALVES = ("extra_info.problem_id", "extra_info.problem_name")
 _LEVEL_COLUMNS = ("level", "level_id", "extra_info.level")
 _CLASS_COLUMNS = ("entry_point", "extra_info.entry_point")
-_WANTED = {
+_WANTED = {"modules"} | {
     column.partition(".")[0]
     for column in SOURCE_COLUMNS + _ID_COLUMNS + _NAME_COLUMNS + _LEVEL_COLUMNS + _CLASS_COLUMNS
 }
@@ -66,7 +70,8 @@ def read_table(path: Path) -> Iterator[TaskEntry | Skipped]:
             if task_id in ids:
                 task_id = f"{task_id}~{number}"
             ids.add(task_id)
-            yield TaskEntry(task_id, level, origin, source.__str__)
+            modules = row.get("modules")
+            yield TaskEntry(task_id, level, origin, source.__str__, partial(_modules_in, modules))
     except (OSError, ValueError) as error:
         yield Skipped(str(path), str(error))
 
@@ -129,12 +134,21 @@ def _source(cells: Mapping[str, str]) -> str | None:
     return source
 
 
+def _modules_in(cell: object, source: str) -> dict[str, str]:
+    """The `modules` of a row that `kernel-env tasks --source` wrote. Parquet pads a struct with nulls."""
+    if not isinstance(cell, dict):
+        return {}
+    return {name: text for name, text in cell.items() if isinstance(text, str)}
+
+
 def _id_and_level(cells: Mapping[str, str], table: str, number: int) -> tuple[str, int | None]:
     level_cell = _first(cells, _LEVEL_COLUMNS)
     # Sets without levels fill the column with 0.
     level = level_named(level_cell) or level_named(f"level{level_cell}") or None
     given_id = _first(cells, _ID_COLUMNS)
     name = _first(cells, _NAME_COLUMNS).removesuffix(".py")
+    if not name and all(halves := [_first(cells, (half,)) for half in _NAME_HALVES]):
+        name = "_".join(halves)
     if "/" in given_id:
         return given_id, level or level_named(given_id.partition("/")[0])
     if level and name:

@@ -5,10 +5,20 @@ import stat
 from importlib.util import decode_source
 from pathlib import Path
 
+from env_service.kernel_tasks.siblings import sibling_modules
 from env_service.text_files import refuse_wide_encoding
 from kernel_env.verdicts import MAX_CODE_BYTES
 
 _MAX_PATH_CHARS_SHOWN = 300
+
+
+def modules_beside(name: str, source: str) -> dict[str, str]:
+    """What the task in this file imports from its folder. Raises `ValueError` if that can't be used."""
+    path = Path(name.strip()).expanduser()
+    try:
+        return sibling_modules(source, path.parent)
+    except ValueError as error:
+        raise ValueError(f"{path.name} can't be used: {error}") from error
 
 
 def read_python_file(name: str) -> str:

@@ -24,7 +24,7 @@ from kernel_env_cli.evaluate.flaws import timing_note
 from kernel_env_cli.evaluators import baseline_of, policy_of
 from kernel_env_cli.failures import describe
 from kernel_env_cli.mcp.connection import LazyConnection
-from kernel_env_cli.mcp.files import read_python_file
+from kernel_env_cli.mcp.files import modules_beside, read_python_file
 from kernel_env_cli.mcp.results import Evaluation, Task, TaskList, Tensor
 from kernel_env_cli.tasks import listing
 
@@ -105,7 +105,9 @@ class Tools:
         if task_id:
             task = self._catalog.task(task_id.strip())
         else:
-            task = KernelTask(id="<yours>", source=task_source or read_python_file(task_path))
+            source = task_source or read_python_file(task_path)
+            modules = {} if task_source else modules_beside(task_path, source)
+            task = KernelTask(id="<yours>", source=source, modules=modules)
         code = kernel_source or read_python_file(kernel_path)
         request = EvaluateRequest(task=task, code=code, compile_only=compile_only)
         request.MergeFrom(self._template)

@@ -64,11 +64,15 @@ def print_kernel_tasks(entries: Sequence[TaskEntry], *, as_json: bool, with_sour
         return
     for entry in entries:
         try:
-            last = {"source": entry.source} if with_source else {"origin": entry.origin}
+            last = _python_of(entry) if with_source else {"origin": entry.origin}
         except StatusError as error:
             print(error.message, file=sys.stderr)
         else:
             print(json.dumps({"id": entry.id, "level": entry.level, "split": _split(entry.id), **last}))
+
+
+def _python_of(entry: TaskEntry) -> dict[str, object]:
+    return {"source": entry.source, **({"modules": entry.modules} if entry.modules else {})}
 
 
 def _print_table(heading: str, values: dict[str, str]) -> None:

@@ -14,7 +14,7 @@ from tests.support import status
 def checkout(tmp_path, write):
     for name in ("level1/10_B", "level1/2_A", "level1/19_ReLU", "level2/1_C", "changelog/v0/old"):
         write(f"repo/KernelBench/{name}.py")
-    write("repo/KernelBench/level4/1_gpt.py", "config = AutoConfig.from_pretrained('gpt2')")
+    write("repo/KernelBench/level4/1_gpt.py", "Model = AutoModel.from_pretrained('gpt2')")
     write("repo/src/prompts/example.py")
     return tmp_path / "repo"
 
@@ -79,8 +79,8 @@ def test_a_bom_and_crlf_change_nothing(write, source):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"", "empty"), (b"\xff\xfe\x00", "UTF-8"), (b"#" * 300_000, "256 KiB"), (b"# coding: hex\n", "UTF-8")],
-    ids=["empty", "binary", "huge", "no text encoding"],
+    [(b"\xff\xfe\x00", "UTF-8"), (b"#" * 300_000, "256 KiB"), (b"# coding: hex\n", "UTF-8")],
+    ids=["binary", "huge", "no text encoding"],
 )
 def test_a_broken_file_costs_only_its_own_task(tmp_path, write, source, content, cause):
     write("level1/bad.py", content)
@@ -90,6 +90,42 @@ def test_a_broken_file_costs_only_its_own_task(tmp_path, write, source, content,
     assert error.code == StatusCode.FAILED_PRECONDITION and cause in error.message
     assert not catalog.owns(KernelTask(id="level1/bad"))
     assert catalog.task("level1/good").source == source()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "",
+        "def helper(): ...",
+        "class ModelNew: ...",
+        "# class Model",
+        "def f():\n    Model = 1",
+        "x = a.Model",
+    ],
+)
+def test_a_file_with_no_model_is_not_listed_and_says_so_when_named(tmp_path, write, content):
+    path = write("mine/other.py", content)
+    write("mine/task.py")
+    catalog = load_catalog([tmp_path / "mine"])
+    assert catalog.ids == ("mine/task",)
+    assert "defines no Model" in failure(catalog.task, "mine/other").message
+    assert "defines no Model" in failure(load_catalog, [path]).message
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\ufeffclass Model: ...",
+        "Model = dict",
+        "from layers import (\n    Net as Model,\n)",
+        "from layers import *",
+        "if True:\n    class Model: ...",
+        "def Model(): ...",
+        "clas Model(",
+    ],
+)
+def test_a_file_that_may_define_model_in_any_way_is_listed(write, content):
+    assert load_catalog([write("mine/task.py", content)]).ids == ("mine/task",)
 
 
 def test_a_source_is_read_on_first_use_and_then_stays(write, source):

@@ -44,6 +44,14 @@ def load_rows(request, tmp_path, write):
         ),
         (lambda code: {"Op_Name": "3_Mul", "Level_ID": 2, "PyTorch_Code_Module": code}, "level2/3_Mul", 2),
         (lambda code: {"name": "3_Mul", "level": 2.0, "code": code}, "level2/3_Mul", 2),
+        (
+            lambda code: {
+                "label": code,
+                "extra_info": {"level": 2, "problem_id": "3", "problem_name": "Mul"},
+            },
+            "level2/3_Mul",
+            2,
+        ),
         (lambda code: {"id": "level3/x", "code": "a kernel", "source": code}, "level3/x", 3),
     ],
 )

@@ -1,0 +1,55 @@
+"""Reads Python files without running them."""
+
+import ast
+import os
+import re
+import warnings
+from importlib.util import decode_source
+from pathlib import Path
+
+from env_service.text_files import refuse_wide_encoding
+from kernel_env.verdicts import MAX_CODE_BYTES
+
+_MODEL_CLASS = re.compile(rb"^class Model\b", re.MULTILINE)
+
+
+def read_python(path: str | Path) -> str:
+    """The text as Python itself would read it."""
+    return decode_source(refuse_wide_encoding(Path(path).read_bytes()))
+
+
+def parse_python(source: str) -> ast.Module:
+    """Raises SyntaxError for whatever Python can't parse, and prints no warning about the source."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise SyntaxError(str(error)) from error
+
+
+def bound_names(node: ast.AST) -> set[str]:
+    """The names that a module's own statements bind, with "*" for an import of everything."""
+    match node:
+        case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+            return {name}
+        case ast.Name(name, ast.Store()):
+            return {name}
+        case ast.alias(name, renamed):
+            return {renamed or name.partition(".")[0]}
+    return {name for child in ast.iter_child_nodes(node) for name in bound_names(child)}
+
+
+def lacks_model(path: str) -> bool:
+    """Whether the file surely defines no `Model`. If it is too broken to tell, it fails as a task."""
+    # A pipe can be read only once, and opening one may wait.
+    if not os.path.isfile(path):  # noqa: PTH113
+        return False
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            data = file.read(MAX_CODE_BYTES + 1)
+        # Nearly every task ends here, unparsed, which keeps a large folder quick to list.
+        if len(data) > MAX_CODE_BYTES or _MODEL_CLASS.search(data):
+            return False
+        return not {"Model", "*"} & bound_names(parse_python(decode_source(refuse_wide_encoding(data))))
+    except (OSError, SyntaxError, UnicodeError, LookupError, RecursionError):
+        return False
