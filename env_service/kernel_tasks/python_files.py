@@ -40,15 +40,15 @@ def bound_names(node: ast.AST) -> set[str]:
 
 
 def lacks_model(path: str) -> bool:
-    """Whether the file surely defines no `Model`. If it is too broken to tell, it fails as a task."""
+    """Whether the file is sound Python without a `Model`. An empty or broken one fails later, as a task."""
     # A pipe can be read only once, and opening one may wait.
     if not os.path.isfile(path):  # noqa: PTH113
         return False
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        with open(path, "rb") as file:  # noqa: PTH123
             data = file.read(MAX_CODE_BYTES + 1)
         # Nearly every task ends here, unparsed, which keeps a large folder quick to list.
-        if len(data) > MAX_CODE_BYTES or _MODEL_CLASS.search(data):
+        if _MODEL_CLASS.search(data) or len(data) > MAX_CODE_BYTES or not data.strip():
             return False
         return not {"Model", "*"} & bound_names(parse_python(decode_source(refuse_wide_encoding(data))))
     except (OSError, SyntaxError, UnicodeError, LookupError, RecursionError):

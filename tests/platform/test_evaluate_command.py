@@ -29,8 +29,9 @@ SCRIPT = [
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "script.jsonl").write_text("\n".join(map(json.dumps, SCRIPT)))
-    for name in ("good", "slow", "wrong", "task"):
+    for name in ("good", "slow", "wrong"):
         (tmp_path / f"{name}.py").write_text(f"# {name}\n")
+    (tmp_path / "task.py").write_text("class Model: ...\n")
     return tmp_path
 
 
@@ -200,7 +201,7 @@ def audits(monkeypatch, folder):
 @pytest.mark.parametrize("flaw", ["constant_output", "random_output", "input_blind", "unstable"])
 @pytest.mark.parametrize("candidate", ["good.py", "wrong.py"])
 def test_a_task_that_cannot_tell_right_from_wrong_gives_no_verdict(folder, audits, flaw, candidate):
-    (folder / "task.py").write_text(f"# FLAW_TOO_SHORT FLAW_{flaw.upper()}")
+    (folder / "task.py").write_text(f"class Model: ...  # FLAW_TOO_SHORT FLAW_{flaw.upper()}")
     result = evaluate("task.py", candidate)
     assert (result.exit_code, result.stdout) == (2, "")
     assert f"can't be told apart ({flaw.replace('_', ' ')}: the evidence)" in result.stderr
@@ -212,7 +213,7 @@ def test_a_task_that_cannot_tell_right_from_wrong_gives_no_verdict(folder, audit
 
 @pytest.mark.parametrize("flaw", ["too_short", "baseline_off"])
 def test_a_flaw_of_timing_keeps_the_verdict_and_adds_a_note(folder, audits, flaw):
-    (folder / "task.py").write_text(f"# FLAW_{flaw.upper()}")
+    (folder / "task.py").write_text(f"class Model: ...  # FLAW_{flaw.upper()}")
     note = f"a speedup on this task is not reliable ({flaw.replace('_', ' ')}: the evidence)"
     result = evaluate("task.py", "good.py")
     assert (result.exit_code, result.stdout.split()[0]) == (0, "stage=timed")
@@ -223,7 +224,7 @@ def test_a_flaw_of_timing_keeps_the_verdict_and_adds_a_note(folder, audits, flaw
 
 
 def test_a_batch_audits_each_task_once_and_goes_on_past_a_flawed_one(folder, audits):
-    (folder / "task.py").write_text("# FLAW_CONSTANT_OUTPUT")
+    (folder / "task.py").write_text("class Model: ...  # FLAW_CONSTANT_OUTPUT")
     (folder / "batch.jsonl").write_text("\n".join([line("task.py"), line()] * 3))
     result = evaluate("--batch", "batch.jsonl", "--workers=1")
     assert [row.split()[1] for row in result.stdout.splitlines()] == ["error", "timed"] * 3
@@ -234,12 +235,12 @@ def test_a_batch_audits_each_task_once_and_goes_on_past_a_flawed_one(folder, aud
 
 @pytest.mark.parametrize("flag", ["--skip-audit", "--compile-only"])
 def test_the_audit_can_be_skipped_and_compiling_needs_none(folder, audits, flag):
-    (folder / "task.py").write_text("# FLAW_CONSTANT_OUTPUT")
+    (folder / "task.py").write_text("class Model: ...  # FLAW_CONSTANT_OUTPUT")
     assert (evaluate("task.py", "good.py", flag).exit_code, audits) == (0, [])
 
 
 def test_a_task_that_could_not_be_audited_gives_no_verdict(folder, audits, monkeypatch):
     monkeypatch.setattr(verdict_requests, "_PATIENCE_S", 0.05)
-    (folder / "task.py").write_text("# UNAVAILABLE")
+    (folder / "task.py").write_text("class Model: ...  # UNAVAILABLE")
     code, (row,) = judge(folder / "batch.jsonl", [line("task.py")])
     assert (code, row["error"]) == (2, "UNAVAILABLE: no audit")

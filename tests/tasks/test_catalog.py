@@ -79,8 +79,8 @@ def test_a_bom_and_crlf_change_nothing(write, source):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"\xff\xfe\x00", "UTF-8"), (b"#" * 300_000, "256 KiB"), (b"# coding: hex\n", "UTF-8")],
-    ids=["binary", "huge", "no text encoding"],
+    [(b"", "empty"), (b"\xff\xfe\x00", "UTF-8"), (b"#" * 300_000, "256 KiB"), (b"# coding: hex\n", "UTF-8")],
+    ids=["empty", "binary", "huge", "no text encoding"],
 )
 def test_a_broken_file_costs_only_its_own_task(tmp_path, write, source, content, cause):
     write("level1/bad.py", content)
@@ -95,7 +95,6 @@ def test_a_broken_file_costs_only_its_own_task(tmp_path, write, source, content,
 @pytest.mark.parametrize(
     "content",
     [
-        "",
         "def helper(): ...",
         "class ModelNew: ...",
         "# class Model",
