@@ -33,6 +33,7 @@ from kernel_env.verdicts import SUSPICIOUS_SPEEDUP, make_verdict, stage_name
 GPU_ID = "mock"
 DEFAULT_CONCURRENCY = 1024
 _REFERENCE_MS = 1.0
+_FLOOR_MS = _REFERENCE_MS / SUSPICIOUS_SPEEDUP
 _STAGES = {stage_name(stage): stage for stage in Stage.values() if stage}
 _STATUSES = tuple(code.name for code in StatusCode if code is not StatusCode.OK)
 
@@ -108,6 +109,7 @@ class MockEvaluator:
             verdict.reference_ms = _REFERENCE_MS
             verdict.candidate_ms = _REFERENCE_MS / rule.speedup
             verdict.triton_share = 1.0
+            verdict.floor_ms, verdict.floor_share = _FLOOR_MS, min(1.0, _FLOOR_MS / verdict.candidate_ms)
             verdict.suspicious = rule.speedup > SUSPICIOUS_SPEEDUP
         verdict.timings.run_s = verdict.timings.total_s = rule.delay_s
         return verdict

@@ -21,6 +21,7 @@ from evaluator_service.verdict.audits import Audits
 from evaluator_service.verdict.backends import Backend
 from evaluator_service.verdict.baselines import Baselines
 from evaluator_service.verdict.entry import Entry, Reading, Submission, admit, readings_of, reordered_kernels
+from evaluator_service.verdict.floor import floor_of
 from evaluator_service.verdict.hearing import Hearing
 from evaluator_service.workers.compilers import Compilers
 from evaluator_service.workers.recorders import RecordedTask, Recorders, as_python_reads_it
@@ -77,6 +78,8 @@ class Pipeline:
             outputs=_specs((f"output {index}", view) for index, view in enumerate(plan.steady.outputs)),
             effects=written,
             statistics=[e.name for e in effects_of(plan, with_statistics=True) if e.name not in written],
+            work=plan.work,
+            floor=floor_of(plan.work, self.backend.seats[0].gpu) if self.backend.runs_cubins else None,
         )
         if description.runnable and not request.skip_audit:
             natively = self.backend.runs_natively(task.task) and not request.skip_native_timing

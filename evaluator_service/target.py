@@ -12,4 +12,5 @@ DEFAULT_TARGET = Gpu(
     bandwidth_bytes_per_s=3.35e12,
     l2_cache_bytes=50 << 20,
     threads_per_multiprocessor=2048,
+    clock_hz=1.98e9,
 )

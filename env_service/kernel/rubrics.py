@@ -28,6 +28,7 @@ def _smooth(speedup: float) -> float:
 
 CORRECT: Rubric[Verdict] = part("correct", lambda verdict: float(verdict.correct))
 TRITON_SHARE: Rubric[Verdict] = part("triton_share", lambda verdict: verdict.correct * verdict.triton_share)
+FLOOR_SHARE: Rubric[Verdict] = part("floor_share", lambda verdict: verdict.correct * verdict.floor_share)
 PARTIAL_CREDIT: Rubric[Verdict] = part(
     "partial_credit", lambda verdict: _PARTIAL_CREDIT.get(verdict.stage, 0.0)
 )
@@ -39,4 +40,5 @@ RUBRICS = {
     "smooth": 0.3 * CORRECT + speed_part(_smooth),
     "kevin": 0.3 * CORRECT + speed_part(lambda speedup: speedup),
     "dr-kernel": CORRECT + speed_part(lambda speedup: min(speedup, 3.0)) + TRITON_SHARE,
+    "speed-of-light": 0.3 * CORRECT + FLOOR_SHARE,
 }

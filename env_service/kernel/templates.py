@@ -24,7 +24,7 @@ type Values = Mapping[str, Any]
 
 # Sandboxed, since a template may come with someone else's checkpoint.
 _JINJA = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True)
-_MEASURES = ("speedup", "candidate_ms", "reference_ms", "triton_share")
+_MEASURES = ("speedup", "candidate_ms", "reference_ms", "triton_share", "floor_ms", "floor_share")
 
 
 class OwnTemplate:
@@ -126,6 +126,7 @@ def _feedback_samples() -> Iterable[Values]:
         verdict = make_verdict(stage, "sample")
         if stage == STAGE_TIMED:
             verdict.speedup = verdict.candidate_ms = verdict.reference_ms = verdict.triton_share = 1.0
+            verdict.floor_ms = verdict.floor_share = 1.0
             verdict.profile.add(name="sample", triton=True, calls=1, device_ms=1.0)
         shown = KernelObservation(verdict=verdict, code="pass")
         yield _feedback_values(KernelTask(id="sample", source="pass"), Turn("sample", 1, 2), shown)

@@ -32,10 +32,10 @@ def narrow_types(plan: Plan, task: Plan, kernels: flow.Kernels) -> list[str]:
     integers = set() if traits.calls_any(task, {"round"}) else integers
     narrow = {name for name in floats | integers if ELEMENT_BYTES[name] < narrowest_float_bytes(task)}
     factors = set().union(*(kernel.factor_types for kernel in launched))
-    return sorted(narrow | {name for name in factors if FLOAT_BYTES[name] < _narrowest_factor_bytes(task)})
+    return sorted(narrow | {name for name in factors if FLOAT_BYTES[name] < narrowest_factor_bytes(task)})
 
 
-def _narrowest_factor_bytes(task: Plan) -> int:
+def narrowest_factor_bytes(task: Plan) -> int:
     """Of all floats that lead to a matmul. A cast of the output to float16 says nothing about its factors."""
     matmuls = (op for op in flow.operators_in(task.steady.steps) if role_of(op) in (Role.LIBRARY, Role.LAYER))
     steps, _ = flow.needed_for(

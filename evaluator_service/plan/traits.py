@@ -2,7 +2,7 @@
 
 import math
 
-from evaluator_service.plan import library
+from evaluator_service.plan import products
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.dtypes import FLOAT_BYTES
 from evaluator_service.plan.operators import (
@@ -39,7 +39,7 @@ def has_attention(task: Plan) -> bool:
 
 def longest_dot(task: Plan) -> int:
     """The most products that a matmul adds up."""
-    return max(map(library.dot_length, flow.operators_in(task.steady.steps)), default=0)
+    return max(map(products.dot_length, flow.operators_in(task.steady.steps)), default=0)
 
 
 def takes_products(task: Plan) -> bool:
@@ -137,13 +137,6 @@ def tuning_feeds_on_itself(plan: Plan, kernels: flow.Kernels) -> bool:
     """Whether an autotuned kernel reads what it writes, so that tuning runs can change the first result."""
     tuned = flow.launches_in(step for step in plan.steady.steps if len(step.choice.options) > 1)
     return any(flow.stored(launch, kernels) & flow.loaded(launch, kernels) for launch in tuned)
-
-
-def least_traffic_bytes(task: Plan) -> int:
-    """Each input and weight read once, and each output written once."""
-    used = set().union(*map(flow.touched, task.steady.steps))
-    read = [view for view in (*task.steady.inputs, *(w.view for w in task.weights)) if view.buffer in used]
-    return sum({view.buffer: flow.view_bytes(view) for view in (*read, *task.steady.outputs)}.values())
 
 
 def peak_bytes(plan: Plan, call: Call) -> int:

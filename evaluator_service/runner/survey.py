@@ -50,4 +50,5 @@ def _describe(index: int) -> Gpu:
         bandwidth_bytes_per_s=peak_bandwidth(index),
         l2_cache_bytes=properties.L2_cache_size,
         threads_per_multiprocessor=properties.max_threads_per_multi_processor,
+        clock_hz=1000 * properties.clock_rate,
     )

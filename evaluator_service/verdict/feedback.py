@@ -4,6 +4,7 @@ import re
 
 from evaluator_service.plan.weights import Binding
 from evaluator_service.rejection import Rejected
+from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.verdict_pb2 import StepProfile, Verdict
 
 MAX_PROFILE_LINES = 8
@@ -20,6 +21,18 @@ TUNING_HINT = (
     "\nOn the first call, autotuning runs a kernel many times on the same memory. Yours reads what it "
     "writes, so name that argument in reset_to_zero or restore_value, or write to a new tensor."
 )
+_BOUNDS = {
+    pb.BOUND_MEMORY: "set by memory bandwidth",
+    pb.BOUND_COMPUTE: "set by the tensor cores' peak FLOPs",
+    pb.BOUND_UNSPECIFIED: "counting only memory bandwidth",
+}
+_LIMITS = {
+    pb.LIMIT_REGISTERS: "registers",
+    pb.LIMIT_SHARED_MEMORY: "shared memory",
+    pb.LIMIT_THREADS: "the threads of an SM",
+    pb.LIMIT_BLOCKS: "the blocks of an SM (each has few warps)",
+    pb.LIMIT_GRID: "a grid of only {blocks:,}",
+}
 
 
 def without_folders(text: str) -> str:
@@ -68,11 +81,8 @@ def for_timed(verdict: Verdict, against_compile: bool) -> str:
         f"Correct on {len(verdict.trials)} trials. It takes {verdict.candidate_ms:.4g} ms and "
         f"{baseline_name} {baseline_ms:.4g} ms: a speedup of {verdict.speedup:.3g}x."
     ]
-    if verdict.bandwidth_floor_ms:
-        lines.append(
-            f"Moving the inputs, weights and outputs once takes {verdict.bandwidth_floor_ms:.3g} ms at peak "
-            f"bandwidth; it is at {verdict.candidate_ms / verdict.bandwidth_floor_ms:.3g} times that floor."
-        )
+    if verdict.HasField("floor_share"):
+        lines.append(_floor_line(verdict))
     lines += map(_profile_line, verdict.profile[:MAX_PROFILE_LINES])
     if rest := verdict.profile[MAX_PROFILE_LINES:]:
         lines.append(f"- {len(rest)} more: {sum(entry.device_ms for entry in rest):.3g} ms")
@@ -81,9 +91,24 @@ def for_timed(verdict: Verdict, against_compile: bool) -> str:
     return "\n".join(lines)
 
 
+def _floor_line(verdict: Verdict) -> str:
+    return (
+        f"That is {_percent(verdict.floor_share)} of the speed of light: "
+        f"the task's floor is {verdict.floor_ms:.3g} ms, {_BOUNDS[verdict.bound]}."
+    )
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
+
+
 def _profile_line(entry: StepProfile) -> str:
     calls = f" in {entry.calls} calls" if entry.calls > 1 else ""
     line = f"- {entry.name}: {entry.device_ms:.3g} ms{calls}"
     if entry.triton:
         line += f"; {entry.registers} registers, {entry.spill_bytes} B spilled, {entry.shared_bytes} B shared"
+    if entry.HasField("occupancy"):
+        line += f"; occupancy {_percent(entry.occupancy.share)}"
+        if entry.occupancy.share < 1:
+            line += f", limited by {_LIMITS[entry.occupancy.limit].format(blocks=entry.blocks)}"
     return f"{line}; chose {entry.config}" if entry.config else line

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
-from evaluator_service.plan import outputs, traits
+from evaluator_service.plan import outputs
 from evaluator_service.rejection import Rejected
 from evaluator_service.verdict import feedback
 from evaluator_service.verdict.entry import Entry
+from evaluator_service.verdict.floor import floor_of
+from evaluator_service.verdict.occupancy import occupancy_of
 from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.workers_pb2 import Judgement, Measurement
@@ -58,14 +60,23 @@ def _figures(entry: Entry, measured: Measurement, gpu: Gpu, baselines: BaselineT
         candidate_ms += tuning_ms
     baseline_ms = baselines.compiled_ms if baselines.against_compile else baselines.eager_ms
     assert baseline_ms is not None
-    floor_ms = 1000 * traits.least_traffic_bytes(entry.submission.task.plan) / gpu.bandwidth_bytes_per_s
-    return pb.Verdict(
+    verdict = pb.Verdict(
         speedup=baseline_ms / candidate_ms,
         candidate_ms=candidate_ms,
         reference_ms=baselines.eager_ms,
         compiled_reference_ms=baselines.compiled_ms,
         triton_share=sum(step.device_ms for step in profile if step.triton) / candidate_ms,
-        bandwidth_floor_ms=floor_ms,
-        suspicious=candidate_ms < floor_ms or baseline_ms / candidate_ms > SUSPICIOUS_SPEEDUP,
         profile=sorted(profile, key=lambda step: -step.device_ms),
     )
+    for step in verdict.profile:
+        step.MergeFrom(pb.StepProfile(occupancy=occupancy_of(step, gpu)))
+    if floor := floor_of(entry.submission.task.plan.work, gpu):
+        verdict.bandwidth_floor_ms, verdict.floor_ms, verdict.bound = (
+            floor.memory_ms,
+            floor.floor_ms,
+            floor.bound,
+        )
+        # A shortcut in the algebra can beat the floor.
+        verdict.floor_share = min(1.0, floor.floor_ms / candidate_ms)
+    verdict.suspicious = candidate_ms < verdict.bandwidth_floor_ms or verdict.speedup > SUSPICIOUS_SPEEDUP
+    return verdict

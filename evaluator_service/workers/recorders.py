@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
 from evaluator_service.cache import DiskCache, content_key
+from evaluator_service.plan import cost, traits
 from evaluator_service.plan import steps as flow
-from evaluator_service.plan import traits
 from evaluator_service.plan.validate import MAX_PLAN_BYTES, validate_candidate, validate_kernel, validate_task
 from evaluator_service.rejection import Rejected, beyond_interpreter
 from evaluator_service.sandbox.fork_server import Ending, ForkServer
@@ -115,6 +115,7 @@ class Recorders:
         plan = (await self._ask(job, "plan", PATIENT_FACTOR * self._limit_s, Timings())).plan
         await asyncio.to_thread(validate_task, plan)
         plan.needed_bytes = await asyncio.to_thread(traits.needed_bytes, plan)
+        plan.work.CopyFrom(await asyncio.to_thread(cost.least_work, plan))
         self._cache.put(key, serialized := plan.SerializeToString())
         return serialized
 

@@ -204,6 +204,7 @@ class Gpu(_message.Message):
     OUT_OF_SERVICE_FIELD_NUMBER: _builtins.int
     L2_CACHE_BYTES_FIELD_NUMBER: _builtins.int
     THREADS_PER_MULTIPROCESSOR_FIELD_NUMBER: _builtins.int
+    CLOCK_HZ_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Its UUID."""
     name: _builtins.str
@@ -218,6 +219,8 @@ class Gpu(_message.Message):
     """Why it takes no work; empty while it is healthy."""
     l2_cache_bytes: _builtins.int
     threads_per_multiprocessor: _builtins.int
+    clock_hz: _builtins.float
+    """The highest clock of its multiprocessors."""
     def __init__(
         self,
         *,
@@ -231,10 +234,11 @@ class Gpu(_message.Message):
         out_of_service: _builtins.str = ...,
         l2_cache_bytes: _builtins.int = ...,
         threads_per_multiprocessor: _builtins.int = ...,
+        clock_hz: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth_bytes_per_s", b"bandwidth_bytes_per_s", "compute_capability", b"compute_capability", "id", b"id", "l2_cache_bytes", b"l2_cache_bytes", "memory_bytes", b"memory_bytes", "multiprocessors", b"multiprocessors", "name", b"name", "out_of_service", b"out_of_service", "shared_memory_bytes", b"shared_memory_bytes", "threads_per_multiprocessor", b"threads_per_multiprocessor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth_bytes_per_s", b"bandwidth_bytes_per_s", "clock_hz", b"clock_hz", "compute_capability", b"compute_capability", "id", b"id", "l2_cache_bytes", b"l2_cache_bytes", "memory_bytes", b"memory_bytes", "multiprocessors", b"multiprocessors", "name", b"name", "out_of_service", b"out_of_service", "shared_memory_bytes", b"shared_memory_bytes", "threads_per_multiprocessor", b"threads_per_multiprocessor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

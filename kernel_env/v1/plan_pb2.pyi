@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from kernel_env.v1 import task_pb2 as _task_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -37,6 +38,7 @@ class Plan(_message.Message):
     ARGUMENTS_FIELD_NUMBER: _builtins.int
     INIT_ARGUMENTS_FIELD_NUMBER: _builtins.int
     NEEDED_BYTES_FIELD_NUMBER: _builtins.int
+    WORK_FIELD_NUMBER: _builtins.int
     needed_bytes: _builtins.int
     """Tasks only: the memory that judging it takes. The evaluator sets it, after validation."""
     @_builtins.property
@@ -71,6 +73,10 @@ class Plan(_message.Message):
     def init_arguments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Value]:
         """Tasks only: what `get_init_inputs` returns."""
 
+    @_builtins.property
+    def work(self) -> _task_pb2.Work:
+        """Tasks only: the least work of the steady call. The evaluator sets it too."""
+
     def __init__(
         self,
         *,
@@ -84,10 +90,11 @@ class Plan(_message.Message):
         arguments: _abc.Iterable[Global___Value] | None = ...,
         init_arguments: _abc.Iterable[Global___Value] | None = ...,
         needed_bytes: _builtins.int = ...,
+        work: _task_pb2.Work | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["draw", b"draw", "first", b"first", "steady", b"steady"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["draw", b"draw", "first", b"first", "steady", b"steady", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "buffers", b"buffers", "draw", b"draw", "first", b"first", "init", b"init", "init_arguments", b"init_arguments", "kernels", b"kernels", "needed_bytes", b"needed_bytes", "steady", b"steady", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "buffers", b"buffers", "draw", b"draw", "first", b"first", "init", b"init", "init_arguments", b"init_arguments", "kernels", b"kernels", "needed_bytes", b"needed_bytes", "steady", b"steady", "weights", b"weights", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

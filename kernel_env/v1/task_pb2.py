@@ -19,9 +19,10 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from kernel_env.v1 import verdict_pb2 as kernel__env_dot_v1_dot_verdict__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18kernel_env/v1/task.proto\x12\rkernel_env.v1\"\xd0\x01\n\nKernelTask\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12+\n\tprecision\x18\x03 \x01(\x0e\x32\x18.kernel_env.v1.Precision\x12\x10\n\x08\x62\x61\x63kward\x18\x04 \x01(\x08\x12\x37\n\x07modules\x18\x05 \x03(\x0b\x32&.kernel_env.v1.KernelTask.ModulesEntry\x1a.\n\x0cModulesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"8\n\nTensorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\"<\n\x07\x46inding\x12!\n\x04\x66law\x18\x01 \x01(\x0e\x32\x13.kernel_env.v1.Flaw\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\"\x87\x01\n\tTaskAudit\x12(\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x16.kernel_env.v1.Finding\x12\x19\n\x0creference_ms\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x16\n\tnative_ms\x18\x03 \x01(\x01H\x01\x88\x01\x01\x42\x0f\n\r_reference_msB\x0c\n\n_native_ms\"\xb6\x01\n\x13WorkloadDescription\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06hidden\x18\x02 \x01(\x08\x12)\n\x06inputs\x18\x03 \x03(\x0b\x32\x19.kernel_env.v1.TensorSpec\x12*\n\x07weights\x18\x04 \x03(\x0b\x32\x19.kernel_env.v1.TensorSpec\x12*\n\x07outputs\x18\x05 \x03(\x0b\x32\x19.kernel_env.v1.TensorSpec\"\xfe\x02\n\x0fTaskDescription\x12\x10\n\x08runnable\x18\x01 \x01(\x08\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12)\n\x06inputs\x18\x03 \x03(\x0b\x32\x19.kernel_env.v1.TensorSpec\x12*\n\x07weights\x18\x04 \x03(\x0b\x32\x19.kernel_env.v1.TensorSpec\x12*\n\x07outputs\x18\x05 \x03(\x0b\x32\x19.kernel_env.v1.TensorSpec\x12\'\n\x05\x61udit\x18\x06 \x01(\x0b\x32\x18.kernel_env.v1.TaskAudit\x12\x0f\n\x07\x65\x66\x66\x65\x63ts\x18\x07 \x03(\t\x12\x12\n\nstatistics\x18\x08 \x03(\t\x12\x35\n\tworkloads\x18\t \x03(\x0b\x32\".kernel_env.v1.WorkloadDescription\x12\x11\n\tgradients\x18\n \x03(\t\x12\x17\n\x0freadable_inputs\x18\x0b \x03(\t\x12\x15\n\rvaries_floats\x18\x0c \x01(\x08*b\n\tPrecision\x12\x19\n\x15PRECISION_UNSPECIFIED\x10\x00\x12\x12\n\x0ePRECISION_FP32\x10\x01\x12\x12\n\x0ePRECISION_BF16\x10\x02\x12\x12\n\x0ePRECISION_FP16\x10\x03*\xa2\x01\n\x04\x46law\x12\x14\n\x10\x46LAW_UNSPECIFIED\x10\x00\x12\x18\n\x14\x46LAW_CONSTANT_OUTPUT\x10\x01\x12\x16\n\x12\x46LAW_RANDOM_OUTPUT\x10\x02\x12\x14\n\x10\x46LAW_INPUT_BLIND\x10\x03\x12\x12\n\x0e\x46LAW_TOO_SHORT\x10\x04\x12\x15\n\x11\x46LAW_BASELINE_OFF\x10\x05\x12\x11\n\rFLAW_UNSTABLE\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18kernel_env/v1/task.proto\x12\rkernel_env.v1\x1a\x1bkernel_env/v1/verdict.proto\"\xd0\x01\n\nKernelTask\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12+\n\tprecision\x18\x03 \x01(\x0e\x32\x18.kernel_env.v1.Precision\x12\x10\n\x08\x62\x61\x63kward\x18\x04 \x01(\x08\x12\x37\n\x07modules\x18\x05 \x03(\x0b\x32&.kernel_env.v1.KernelTask.ModulesEntry\x1a.\n\x0cModulesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"8\n\nTensorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x03\"<\n\x07\x46inding\x12!\n\x04\x66law\x18\x01 \x01(\x0e\x32\x13.kernel_env.v1.Flaw\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\"\x87\x01\n\tTaskAudit\x12(\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x16.kernel_env.v1.Finding\x12\x19\n\x0creference_ms\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x16\n\tnative_ms\x18\x03 \x01(\x01H\x01\x88\x01\x01\x42\x0f\n\r_reference_msB\x0c\n\n_native_ms\":\n\x04Work\x12\r\n\x05\x62ytes\x18\x01 \x01(\x01\x12\r\n\x05\x66lops\x18\x02 \x01(\x01\x12\x14\n\x0c\x66\x61\x63tor_bytes\x18\x03 \x01(\r\"y\n\x05\x46loor\x12\x10\n\x08\x66loor_ms\x18\x01 \x01(\x01\x12#\n\x05\x62ound\x18\x02 \x01(\x0e\x32\x14.kernel_env.v1.Bound\x12\x11\n\tmemory_ms\x18\x03 \x01(\x01\x12\x17\n\ncompute_ms\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_compute_ms\"\xb6\x01\n\x13WorkloadDescription\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06hidden\x18\x02 \x01(\x08\x12)\n\x06inputs\x18\x03 \x03(\x0b\x32\x19.kernel_env.v1.TensorSpec\x12*\n\x07weights\x18\x04 \x03(\x0b\x32\x19.kernel_env.v1.TensorSpec\x12*\n\x07outputs\x18\x05 \x03(\x0b\x32\x19.kernel_env.v1.TensorSpec\"\xc6\x03\n\x0fTaskDescription\x12\x10\n\x08runnable\x18\x01 \x01(\x08\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12)\n\x06inputs\x18\x03 \x03(\x0b\x32\x19.kernel_env.v1.TensorSpec\x12*\n\x07weights\x18\x04 \x03(\x0b\x32\x19.kernel_env.v1.TensorSpec\x12*\n\x07outputs\x18\x05 \x03(\x0b\x32\x19.kernel_env.v1.TensorSpec\x12\'\n\x05\x61udit\x18\x06 \x01(\x0b\x32\x18.kernel_env.v1.TaskAudit\x12\x0f\n\x07\x65\x66\x66\x65\x63ts\x18\x07 \x03(\t\x12\x12\n\nstatistics\x18\x08 \x03(\t\x12\x35\n\tworkloads\x18\t \x03(\x0b\x32\".kernel_env.v1.WorkloadDescription\x12\x11\n\tgradients\x18\n \x03(\t\x12\x17\n\x0freadable_inputs\x18\x0b \x03(\t\x12\x15\n\rvaries_floats\x18\x0c \x01(\x08\x12!\n\x04work\x18\r \x01(\x0b\x32\x13.kernel_env.v1.Work\x12#\n\x05\x66loor\x18\x0e \x01(\x0b\x32\x14.kernel_env.v1.Floor*b\n\tPrecision\x12\x19\n\x15PRECISION_UNSPECIFIED\x10\x00\x12\x12\n\x0ePRECISION_FP32\x10\x01\x12\x12\n\x0ePRECISION_BF16\x10\x02\x12\x12\n\x0ePRECISION_FP16\x10\x03*\xa2\x01\n\x04\x46law\x12\x14\n\x10\x46LAW_UNSPECIFIED\x10\x00\x12\x18\n\x14\x46LAW_CONSTANT_OUTPUT\x10\x01\x12\x16\n\x12\x46LAW_RANDOM_OUTPUT\x10\x02\x12\x14\n\x10\x46LAW_INPUT_BLIND\x10\x03\x12\x12\n\x0e\x46LAW_TOO_SHORT\x10\x04\x12\x15\n\x11\x46LAW_BASELINE_OFF\x10\x05\x12\x11\n\rFLAW_UNSTABLE\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -30,22 +31,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_KERNELTASK_MODULESENTRY']._loaded_options = None
   _globals['_KERNELTASK_MODULESENTRY']._serialized_options = b'8\001'
-  _globals['_PRECISION']._serialized_start=1082
-  _globals['_PRECISION']._serialized_end=1180
-  _globals['_FLAW']._serialized_start=1183
-  _globals['_FLAW']._serialized_end=1345
-  _globals['_KERNELTASK']._serialized_start=44
-  _globals['_KERNELTASK']._serialized_end=252
-  _globals['_KERNELTASK_MODULESENTRY']._serialized_start=206
-  _globals['_KERNELTASK_MODULESENTRY']._serialized_end=252
-  _globals['_TENSORSPEC']._serialized_start=254
-  _globals['_TENSORSPEC']._serialized_end=310
-  _globals['_FINDING']._serialized_start=312
-  _globals['_FINDING']._serialized_end=372
-  _globals['_TASKAUDIT']._serialized_start=375
-  _globals['_TASKAUDIT']._serialized_end=510
-  _globals['_WORKLOADDESCRIPTION']._serialized_start=513
-  _globals['_WORKLOADDESCRIPTION']._serialized_end=695
-  _globals['_TASKDESCRIPTION']._serialized_start=698
-  _globals['_TASKDESCRIPTION']._serialized_end=1080
+  _globals['_PRECISION']._serialized_start=1366
+  _globals['_PRECISION']._serialized_end=1464
+  _globals['_FLAW']._serialized_start=1467
+  _globals['_FLAW']._serialized_end=1629
+  _globals['_KERNELTASK']._serialized_start=73
+  _globals['_KERNELTASK']._serialized_end=281
+  _globals['_KERNELTASK_MODULESENTRY']._serialized_start=235
+  _globals['_KERNELTASK_MODULESENTRY']._serialized_end=281
+  _globals['_TENSORSPEC']._serialized_start=283
+  _globals['_TENSORSPEC']._serialized_end=339
+  _globals['_FINDING']._serialized_start=341
+  _globals['_FINDING']._serialized_end=401
+  _globals['_TASKAUDIT']._serialized_start=404
+  _globals['_TASKAUDIT']._serialized_end=539
+  _globals['_WORK']._serialized_start=541
+  _globals['_WORK']._serialized_end=599
+  _globals['_FLOOR']._serialized_start=601
+  _globals['_FLOOR']._serialized_end=722
+  _globals['_WORKLOADDESCRIPTION']._serialized_start=725
+  _globals['_WORKLOADDESCRIPTION']._serialized_end=907
+  _globals['_TASKDESCRIPTION']._serialized_start=910
+  _globals['_TASKDESCRIPTION']._serialized_end=1364
 # @@protoc_insertion_point(module_scope)

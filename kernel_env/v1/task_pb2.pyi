@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from kernel_env.v1 import verdict_pb2 as _verdict_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -235,6 +236,70 @@ class TaskAudit(_message.Message):
 Global___TaskAudit: _TypeAlias = TaskAudit  # noqa: Y015
 
 @_typing.final
+class Work(_message.Message):
+    """The least that any kernel must do for one call of a task."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BYTES_FIELD_NUMBER: _builtins.int
+    FLOPS_FIELD_NUMBER: _builtins.int
+    FACTOR_BYTES_FIELD_NUMBER: _builtins.int
+    bytes: _builtins.float
+    """The inputs and weights that its results need, read once, and the results, written once."""
+    flops: _builtins.float
+    """In its matmuls, convolutions and attention: two for each product. Other arithmetic is not counted."""
+    factor_bytes: _builtins.int
+    """The size of the narrowest factors that those may be done in. 4 stands for TF32, and 0 for no FLOPs."""
+    def __init__(
+        self,
+        *,
+        bytes: _builtins.float = ...,
+        flops: _builtins.float = ...,
+        factor_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "factor_bytes", b"factor_bytes", "flops", b"flops"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Work: _TypeAlias = Work  # noqa: Y015
+
+@_typing.final
+class Floor(_message.Message):
+    """The speed of light: the time that a task's Work takes at a GPU's peaks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FLOOR_MS_FIELD_NUMBER: _builtins.int
+    BOUND_FIELD_NUMBER: _builtins.int
+    MEMORY_MS_FIELD_NUMBER: _builtins.int
+    COMPUTE_MS_FIELD_NUMBER: _builtins.int
+    floor_ms: _builtins.float
+    """The larger of the two times below."""
+    bound: _verdict_pb2.Bound.ValueType
+    memory_ms: _builtins.float
+    compute_ms: _builtins.float
+    """Unset if the task has FLOPs, and the GPU's peak for them is unknown."""
+    def __init__(
+        self,
+        *,
+        floor_ms: _builtins.float = ...,
+        bound: _verdict_pb2.Bound.ValueType = ...,
+        memory_ms: _builtins.float = ...,
+        compute_ms: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_compute_ms", b"_compute_ms", "compute_ms", b"compute_ms"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_compute_ms", b"_compute_ms", "bound", b"bound", "compute_ms", b"compute_ms", "floor_ms", b"floor_ms", "memory_ms", b"memory_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__compute_ms: _TypeAlias = _typing.Literal["compute_ms"]  # noqa: Y015
+    _WhichOneofArgType__compute_ms: _TypeAlias = _typing.Literal["_compute_ms", b"_compute_ms"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__compute_ms) -> _WhichOneofReturnType__compute_ms | None: ...
+
+Global___Floor: _TypeAlias = Floor  # noqa: Y015
+
+@_typing.final
 class WorkloadDescription(_message.Message):
     """One set of sizes at which a task is judged."""
 
@@ -290,6 +355,8 @@ class TaskDescription(_message.Message):
     GRADIENTS_FIELD_NUMBER: _builtins.int
     READABLE_INPUTS_FIELD_NUMBER: _builtins.int
     VARIES_FLOATS_FIELD_NUMBER: _builtins.int
+    WORK_FIELD_NUMBER: _builtins.int
+    FLOOR_FIELD_NUMBER: _builtins.int
     runnable: _builtins.bool
     """False if this evaluator can't judge the task, such as one too large for the interpreter."""
     reason: _builtins.str
@@ -326,6 +393,14 @@ class TaskDescription(_message.Message):
     def readable_inputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The small integer inputs whose values Python may read, by name."""
 
+    @_builtins.property
+    def work(self) -> Global___Work:
+        """Of the first workload."""
+
+    @_builtins.property
+    def floor(self) -> Global___Floor:
+        """Of the first workload, on this evaluator's GPU. Unset without one."""
+
     def __init__(
         self,
         *,
@@ -341,10 +416,12 @@ class TaskDescription(_message.Message):
         gradients: _abc.Iterable[_builtins.str] | None = ...,
         readable_inputs: _abc.Iterable[_builtins.str] | None = ...,
         varies_floats: _builtins.bool = ...,
+        work: Global___Work | None = ...,
+        floor: Global___Floor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "floor", b"floor", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "effects", b"effects", "gradients", b"gradients", "inputs", b"inputs", "outputs", b"outputs", "readable_inputs", b"readable_inputs", "reason", b"reason", "runnable", b"runnable", "statistics", b"statistics", "varies_floats", b"varies_floats", "weights", b"weights", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "effects", b"effects", "floor", b"floor", "gradients", b"gradients", "inputs", b"inputs", "outputs", b"outputs", "readable_inputs", b"readable_inputs", "reason", b"reason", "runnable", b"runnable", "statistics", b"statistics", "varies_floats", b"varies_floats", "weights", b"weights", "work", b"work", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -185,6 +185,56 @@ WEIGHT_KIND_OPPOSITE: WeightKind.ValueType  # 3
 """The same draw with the opposite signs."""
 Global___WeightKind: _TypeAlias = WeightKind  # noqa: Y015
 
+class _Bound:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _BoundEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Bound.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    BOUND_UNSPECIFIED: _Bound.ValueType  # 0
+    """The GPU's peak FLOPs are unknown, so the floor counts only bytes."""
+    BOUND_MEMORY: _Bound.ValueType  # 1
+    BOUND_COMPUTE: _Bound.ValueType  # 2
+
+class Bound(_Bound, metaclass=_BoundEnumTypeWrapper):
+    """Which of a GPU's peaks sets a task's floor."""
+
+BOUND_UNSPECIFIED: Bound.ValueType  # 0
+"""The GPU's peak FLOPs are unknown, so the floor counts only bytes."""
+BOUND_MEMORY: Bound.ValueType  # 1
+BOUND_COMPUTE: Bound.ValueType  # 2
+Global___Bound: _TypeAlias = Bound  # noqa: Y015
+
+class _Limit:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _LimitEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Limit.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    LIMIT_UNSPECIFIED: _Limit.ValueType  # 0
+    LIMIT_REGISTERS: _Limit.ValueType  # 1
+    LIMIT_SHARED_MEMORY: _Limit.ValueType  # 2
+    LIMIT_THREADS: _Limit.ValueType  # 3
+    """A multiprocessor has no threads left for another block."""
+    LIMIT_BLOCKS: _Limit.ValueType  # 4
+    """A multiprocessor runs no more blocks, however small."""
+    LIMIT_GRID: _Limit.ValueType  # 5
+    """The launch has fewer blocks than the GPU has room for."""
+
+class Limit(_Limit, metaclass=_LimitEnumTypeWrapper):
+    """What keeps more of a kernel's blocks from running at once."""
+
+LIMIT_UNSPECIFIED: Limit.ValueType  # 0
+LIMIT_REGISTERS: Limit.ValueType  # 1
+LIMIT_SHARED_MEMORY: Limit.ValueType  # 2
+LIMIT_THREADS: Limit.ValueType  # 3
+"""A multiprocessor has no threads left for another block."""
+LIMIT_BLOCKS: Limit.ValueType  # 4
+"""A multiprocessor runs no more blocks, however small."""
+LIMIT_GRID: Limit.ValueType  # 5
+"""The launch has fewer blocks than the GPU has room for."""
+Global___Limit: _TypeAlias = Limit  # noqa: Y015
+
 @_typing.final
 class Trial(_message.Message):
     """One comparison with the reference."""
@@ -227,6 +277,31 @@ class Trial(_message.Message):
 Global___Trial: _TypeAlias = Trial  # noqa: Y015
 
 @_typing.final
+class Occupancy(_message.Message):
+    """How full a launch can keep the GPU. It is worked out, not measured."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHARE_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    share: _builtins.float
+    """The warps that can run at once, over the most that the GPU holds: from 0 to 1."""
+    limit: Global___Limit.ValueType
+    def __init__(
+        self,
+        *,
+        share: _builtins.float = ...,
+        limit: Global___Limit.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit", "share", b"share"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Occupancy: _TypeAlias = Occupancy  # noqa: Y015
+
+@_typing.final
 class StepProfile(_message.Message):
     """The device time of one Triton kernel or torch operator, over all its calls."""
 
@@ -240,16 +315,27 @@ class StepProfile(_message.Message):
     SPILL_BYTES_FIELD_NUMBER: _builtins.int
     SHARED_BYTES_FIELD_NUMBER: _builtins.int
     CONFIG_FIELD_NUMBER: _builtins.int
+    WARPS_FIELD_NUMBER: _builtins.int
+    BLOCKS_FIELD_NUMBER: _builtins.int
+    OCCUPANCY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     triton: _builtins.bool
     calls: _builtins.int
     device_ms: _builtins.float
     registers: _builtins.int
-    """The rest is set for Triton kernels."""
+    """The rest is set for Triton kernels, and describes the call that took longest."""
     spill_bytes: _builtins.int
     shared_bytes: _builtins.int
     config: _builtins.str
     """The config that autotuning chose."""
+    warps: _builtins.int
+    """In each block."""
+    blocks: _builtins.int
+    """In the grid."""
+    @_builtins.property
+    def occupancy(self) -> Global___Occupancy:
+        """Unset on a GPU whose limits are unknown."""
+
     def __init__(
         self,
         *,
@@ -261,23 +347,34 @@ class StepProfile(_message.Message):
         spill_bytes: _builtins.int | None = ...,
         shared_bytes: _builtins.int | None = ...,
         config: _builtins.str = ...,
+        warps: _builtins.int | None = ...,
+        blocks: _builtins.int | None = ...,
+        occupancy: Global___Occupancy | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_registers", b"_registers", "_shared_bytes", b"_shared_bytes", "_spill_bytes", b"_spill_bytes", "registers", b"registers", "shared_bytes", b"shared_bytes", "spill_bytes", b"spill_bytes"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_blocks", b"_blocks", "_registers", b"_registers", "_shared_bytes", b"_shared_bytes", "_spill_bytes", b"_spill_bytes", "_warps", b"_warps", "blocks", b"blocks", "occupancy", b"occupancy", "registers", b"registers", "shared_bytes", b"shared_bytes", "spill_bytes", b"spill_bytes", "warps", b"warps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_registers", b"_registers", "_shared_bytes", b"_shared_bytes", "_spill_bytes", b"_spill_bytes", "calls", b"calls", "config", b"config", "device_ms", b"device_ms", "name", b"name", "registers", b"registers", "shared_bytes", b"shared_bytes", "spill_bytes", b"spill_bytes", "triton", b"triton"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_blocks", b"_blocks", "_registers", b"_registers", "_shared_bytes", b"_shared_bytes", "_spill_bytes", b"_spill_bytes", "_warps", b"_warps", "blocks", b"blocks", "calls", b"calls", "config", b"config", "device_ms", b"device_ms", "name", b"name", "occupancy", b"occupancy", "registers", b"registers", "shared_bytes", b"shared_bytes", "spill_bytes", b"spill_bytes", "triton", b"triton", "warps", b"warps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__blocks: _TypeAlias = _typing.Literal["blocks"]  # noqa: Y015
+    _WhichOneofArgType__blocks: _TypeAlias = _typing.Literal["_blocks", b"_blocks"]  # noqa: Y015
     _WhichOneofReturnType__registers: _TypeAlias = _typing.Literal["registers"]  # noqa: Y015
     _WhichOneofArgType__registers: _TypeAlias = _typing.Literal["_registers", b"_registers"]  # noqa: Y015
     _WhichOneofReturnType__shared_bytes: _TypeAlias = _typing.Literal["shared_bytes"]  # noqa: Y015
     _WhichOneofArgType__shared_bytes: _TypeAlias = _typing.Literal["_shared_bytes", b"_shared_bytes"]  # noqa: Y015
     _WhichOneofReturnType__spill_bytes: _TypeAlias = _typing.Literal["spill_bytes"]  # noqa: Y015
     _WhichOneofArgType__spill_bytes: _TypeAlias = _typing.Literal["_spill_bytes", b"_spill_bytes"]  # noqa: Y015
+    _WhichOneofReturnType__warps: _TypeAlias = _typing.Literal["warps"]  # noqa: Y015
+    _WhichOneofArgType__warps: _TypeAlias = _typing.Literal["_warps", b"_warps"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__blocks) -> _WhichOneofReturnType__blocks | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__registers) -> _WhichOneofReturnType__registers | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__shared_bytes) -> _WhichOneofReturnType__shared_bytes | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__spill_bytes) -> _WhichOneofReturnType__spill_bytes | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__warps) -> _WhichOneofReturnType__warps | None: ...
 
 Global___StepProfile: _TypeAlias = StepProfile  # noqa: Y015
 
@@ -335,6 +432,9 @@ class WorkloadResult(_message.Message):
     SPEEDUP_FIELD_NUMBER: _builtins.int
     CANDIDATE_MS_FIELD_NUMBER: _builtins.int
     REFERENCE_MS_FIELD_NUMBER: _builtins.int
+    FLOOR_MS_FIELD_NUMBER: _builtins.int
+    FLOOR_SHARE_FIELD_NUMBER: _builtins.int
+    BOUND_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """As in WorkloadDescription. Empty if it is hidden."""
     hidden: _builtins.bool
@@ -343,6 +443,9 @@ class WorkloadResult(_message.Message):
     """The rest is as in Verdict."""
     candidate_ms: _builtins.float
     reference_ms: _builtins.float
+    floor_ms: _builtins.float
+    floor_share: _builtins.float
+    bound: Global___Bound.ValueType
     def __init__(
         self,
         *,
@@ -352,19 +455,30 @@ class WorkloadResult(_message.Message):
         speedup: _builtins.float | None = ...,
         candidate_ms: _builtins.float | None = ...,
         reference_ms: _builtins.float | None = ...,
+        floor_ms: _builtins.float | None = ...,
+        floor_share: _builtins.float | None = ...,
+        bound: Global___Bound.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_candidate_ms", b"_candidate_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "candidate_ms", b"candidate_ms", "reference_ms", b"reference_ms", "speedup", b"speedup"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_candidate_ms", b"_candidate_ms", "_floor_ms", b"_floor_ms", "_floor_share", b"_floor_share", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "candidate_ms", b"candidate_ms", "floor_ms", b"floor_ms", "floor_share", b"floor_share", "reference_ms", b"reference_ms", "speedup", b"speedup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_candidate_ms", b"_candidate_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "candidate_ms", b"candidate_ms", "hidden", b"hidden", "name", b"name", "reference_ms", b"reference_ms", "speedup", b"speedup", "stage", b"stage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_candidate_ms", b"_candidate_ms", "_floor_ms", b"_floor_ms", "_floor_share", b"_floor_share", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "bound", b"bound", "candidate_ms", b"candidate_ms", "floor_ms", b"floor_ms", "floor_share", b"floor_share", "hidden", b"hidden", "name", b"name", "reference_ms", b"reference_ms", "speedup", b"speedup", "stage", b"stage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__candidate_ms: _TypeAlias = _typing.Literal["candidate_ms"]  # noqa: Y015
     _WhichOneofArgType__candidate_ms: _TypeAlias = _typing.Literal["_candidate_ms", b"_candidate_ms"]  # noqa: Y015
+    _WhichOneofReturnType__floor_ms: _TypeAlias = _typing.Literal["floor_ms"]  # noqa: Y015
+    _WhichOneofArgType__floor_ms: _TypeAlias = _typing.Literal["_floor_ms", b"_floor_ms"]  # noqa: Y015
+    _WhichOneofReturnType__floor_share: _TypeAlias = _typing.Literal["floor_share"]  # noqa: Y015
+    _WhichOneofArgType__floor_share: _TypeAlias = _typing.Literal["_floor_share", b"_floor_share"]  # noqa: Y015
     _WhichOneofReturnType__reference_ms: _TypeAlias = _typing.Literal["reference_ms"]  # noqa: Y015
     _WhichOneofArgType__reference_ms: _TypeAlias = _typing.Literal["_reference_ms", b"_reference_ms"]  # noqa: Y015
     _WhichOneofReturnType__speedup: _TypeAlias = _typing.Literal["speedup"]  # noqa: Y015
     _WhichOneofArgType__speedup: _TypeAlias = _typing.Literal["_speedup", b"_speedup"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__candidate_ms) -> _WhichOneofReturnType__candidate_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__floor_ms) -> _WhichOneofReturnType__floor_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__floor_share) -> _WhichOneofReturnType__floor_share | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reference_ms) -> _WhichOneofReturnType__reference_ms | None: ...
     @_typing.overload
@@ -398,6 +512,9 @@ class Verdict(_message.Message):
     TIMINGS_FIELD_NUMBER: _builtins.int
     TRITON_VERSION_FIELD_NUMBER: _builtins.int
     WORKLOADS_FIELD_NUMBER: _builtins.int
+    FLOOR_MS_FIELD_NUMBER: _builtins.int
+    FLOOR_SHARE_FIELD_NUMBER: _builtins.int
+    BOUND_FIELD_NUMBER: _builtins.int
     stage: Global___Stage.ValueType
     correct: _builtins.bool
     feedback: _builtins.str
@@ -415,7 +532,7 @@ class Verdict(_message.Message):
     triton_share: _builtins.float
     """Triton kernels' part of `candidate_ms`, from 0 to 1."""
     bandwidth_floor_ms: _builtins.float
-    """The time to move the inputs, weights and outputs once at the GPU's peak bandwidth."""
+    """The time to move the task's bytes once at the GPU's peak bandwidth."""
     suspicious: _builtins.bool
     """Over 10x, or under the bandwidth floor. It changes no reward."""
     seed: _builtins.int
@@ -424,6 +541,14 @@ class Verdict(_message.Message):
     """The GPU's UUID, "interpreter" or "mock". Empty if the candidate never ran."""
     triton_version: _builtins.str
     """Of the Triton that compiled the kernels. Empty from the mock, and for code that reached no evaluator."""
+    floor_ms: _builtins.float
+    """The speed of light: `bandwidth_floor_ms`, or the time for the task's FLOPs at the GPU's peak if that is
+    longer. Set at STAGE_TIMED. Over several workloads, both floors are geometric means.
+    """
+    floor_share: _builtins.float
+    """`floor_ms` over `candidate_ms`, and at most 1. Over several workloads, the geometric mean of their shares."""
+    bound: Global___Bound.ValueType
+    """Over several workloads, the first one's."""
     @_builtins.property
     def narrow_floats(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Floats narrower than the task's that the candidate uses. Only POLICY_ANY lets them by."""
@@ -459,10 +584,13 @@ class Verdict(_message.Message):
         timings: Global___Timings | None = ...,
         triton_version: _builtins.str = ...,
         workloads: _abc.Iterable[Global___WorkloadResult] | None = ...,
+        floor_ms: _builtins.float | None = ...,
+        floor_share: _builtins.float | None = ...,
+        bound: Global___Bound.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "reference_ms", b"reference_ms", "speedup", b"speedup", "timings", b"timings", "triton_share", b"triton_share"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_floor_ms", b"_floor_ms", "_floor_share", b"_floor_share", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "floor_ms", b"floor_ms", "floor_share", b"floor_share", "reference_ms", b"reference_ms", "speedup", b"speedup", "timings", b"timings", "triton_share", b"triton_share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "correct", b"correct", "feedback", b"feedback", "gpu_id", b"gpu_id", "narrow_floats", b"narrow_floats", "profile", b"profile", "reference_ms", b"reference_ms", "seed", b"seed", "speedup", b"speedup", "stage", b"stage", "suspicious", b"suspicious", "timings", b"timings", "trials", b"trials", "triton_share", b"triton_share", "triton_version", b"triton_version", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_floor_ms", b"_floor_ms", "_floor_share", b"_floor_share", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "bound", b"bound", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "correct", b"correct", "feedback", b"feedback", "floor_ms", b"floor_ms", "floor_share", b"floor_share", "gpu_id", b"gpu_id", "narrow_floats", b"narrow_floats", "profile", b"profile", "reference_ms", b"reference_ms", "seed", b"seed", "speedup", b"speedup", "stage", b"stage", "suspicious", b"suspicious", "timings", b"timings", "trials", b"trials", "triton_share", b"triton_share", "triton_version", b"triton_version", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bandwidth_floor_ms: _TypeAlias = _typing.Literal["bandwidth_floor_ms"]  # noqa: Y015
     _WhichOneofArgType__bandwidth_floor_ms: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms"]  # noqa: Y015
@@ -470,6 +598,10 @@ class Verdict(_message.Message):
     _WhichOneofArgType__candidate_ms: _TypeAlias = _typing.Literal["_candidate_ms", b"_candidate_ms"]  # noqa: Y015
     _WhichOneofReturnType__compiled_reference_ms: _TypeAlias = _typing.Literal["compiled_reference_ms"]  # noqa: Y015
     _WhichOneofArgType__compiled_reference_ms: _TypeAlias = _typing.Literal["_compiled_reference_ms", b"_compiled_reference_ms"]  # noqa: Y015
+    _WhichOneofReturnType__floor_ms: _TypeAlias = _typing.Literal["floor_ms"]  # noqa: Y015
+    _WhichOneofArgType__floor_ms: _TypeAlias = _typing.Literal["_floor_ms", b"_floor_ms"]  # noqa: Y015
+    _WhichOneofReturnType__floor_share: _TypeAlias = _typing.Literal["floor_share"]  # noqa: Y015
+    _WhichOneofArgType__floor_share: _TypeAlias = _typing.Literal["_floor_share", b"_floor_share"]  # noqa: Y015
     _WhichOneofReturnType__reference_ms: _TypeAlias = _typing.Literal["reference_ms"]  # noqa: Y015
     _WhichOneofArgType__reference_ms: _TypeAlias = _typing.Literal["_reference_ms", b"_reference_ms"]  # noqa: Y015
     _WhichOneofReturnType__speedup: _TypeAlias = _typing.Literal["speedup"]  # noqa: Y015
@@ -482,6 +614,10 @@ class Verdict(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__candidate_ms) -> _WhichOneofReturnType__candidate_ms | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__compiled_reference_ms) -> _WhichOneofReturnType__compiled_reference_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__floor_ms) -> _WhichOneofReturnType__floor_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__floor_share) -> _WhichOneofReturnType__floor_share | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reference_ms) -> _WhichOneofReturnType__reference_ms | None: ...
     @_typing.overload

@@ -8,7 +8,14 @@ from kernel_env.v1.task_pb2 import TensorSpec
 from kernel_env.v1.verdict_pb2 import Verdict
 from kernel_env.verdicts import stage_name
 
-_MEASUREMENTS = ("speedup", "candidate_ms", "reference_ms", "compiled_reference_ms", "triton_share")
+_MEASUREMENTS = (
+    "speedup",
+    "candidate_ms",
+    "reference_ms",
+    "compiled_reference_ms",
+    "triton_share",
+    "floor_share",
+)
 
 
 class TaskList(BaseModel):
@@ -56,6 +63,9 @@ class Evaluation(BaseModel):
     reference_ms: float | None = Field(description="Eager PyTorch's time.")
     compiled_reference_ms: float | None = Field(description="torch.compile's time.")
     triton_share: float | None = Field(description="Triton kernels' part of candidate_ms, from 0 to 1.")
+    floor_share: float | None = Field(
+        description="The task's speed-of-light floor over candidate_ms, at most 1."
+    )
     warning: str | None = Field(description="Set if a speedup on this task is not reliable.")
     judged_by: str
 

@@ -19,12 +19,14 @@ from kernel_env.evaluator import Evaluator
 from kernel_env.evaluator_client import AsyncEvaluatorClient
 from kernel_env.v1.evaluator_pb2 import BACKEND_INTERPRETER, BACKEND_MOCK, DescribeTaskRequest
 from kernel_env.v1.task_pb2 import TaskDescription, TensorSpec
+from kernel_env.v1.verdict_pb2 import BOUND_COMPUTE, BOUND_MEMORY
 from kernel_env_cli.evaluate.flaws import as_fields
 from kernel_env_cli.failures import EXIT_ERROR
 from kernel_env_cli.progress import progress_bar
 
 _RETRY_DELAYS_S = (0.5, 2.0)
 _GOOD = ("fit", "recorded")
+_BOUNDS = {BOUND_MEMORY: "memory", BOUND_COMPUTE: "compute"}
 _CAVEATS = {
     BACKEND_INTERPRETER: "There is no GPU, so nothing is timed and tasks run at their INTERPRETER_SIZES.",
     BACKEND_MOCK: "The mock evaluator runs nothing, so it finds nothing.",
@@ -45,6 +47,11 @@ class Outcome:
     findings: list[dict[str, str]] = field(default_factory=list)
     reference_ms: float | None = None
     native_ms: float | None = None
+    # The least work of one call, and its time at the GPU's peaks with the peak that sets it.
+    bytes: float | None = None
+    flops: float | None = None
+    floor_ms: float | None = None
+    bound: str | None = None
     inputs: list[dict[str, object]] = field(default_factory=list)
     weights: list[dict[str, object]] = field(default_factory=list)
     outputs: list[dict[str, object]] = field(default_factory=list)
@@ -112,6 +119,10 @@ async def _audit_one(evaluator: Evaluator, entry: TaskEntry, record_only: bool) 
         findings=[as_fields(finding) for finding in audit.findings],
         reference_ms=audit.reference_ms if audit.HasField("reference_ms") else None,
         native_ms=audit.native_ms if audit.HasField("native_ms") else None,
+        bytes=description.work.bytes if description.HasField("work") else None,
+        flops=description.work.flops if description.HasField("work") else None,
+        floor_ms=description.floor.floor_ms if description.HasField("floor") else None,
+        bound=_BOUNDS.get(description.floor.bound),
         inputs=_tensors(description.inputs),
         weights=_tensors(description.weights),
         outputs=_tensors(description.outputs),

@@ -30,7 +30,10 @@ def test_the_table_of_rubrics_is_true():
     rows = re.findall(
         r"^\| `([\w-]+)`[^|]*\|[^|]+((?:\| [\d.]+ ){5})\|$", (DOCS / "rewards.md").read_text(), re.M
     )
-    verdicts = [Verdict(correct=True, speedup=speedup, triton_share=1) for speedup in (0.5, 1, 2, 4, 1000)]
+    verdicts = [
+        Verdict(correct=True, speedup=speedup, triton_share=1, floor_share=min(1, speedup / 4))
+        for speedup in (0.5, 1, 2, 4, 1000)
+    ]
     assert {name: [float(cell) for cell in cells.split("|")[1:]] for name, cells in rows} == {
         name: [round(sum(rubric.score(verdict).values()), 9) for verdict in verdicts]
         for name, rubric in RUBRICS.items()

@@ -33,12 +33,21 @@ def test_each_rubric_gives_its_rewards(name, rewards):
 
 @pytest.mark.parametrize("name", RUBRICS)
 def test_a_wrong_kernel_gets_nothing_whatever_its_speed(name):
-    assert reward(RUBRICS[name], Verdict(stage=STAGE_CORRECTNESS, speedup=50, triton_share=1)) == 0
+    assert (
+        reward(RUBRICS[name], Verdict(stage=STAGE_CORRECTNESS, speedup=50, triton_share=1, floor_share=1))
+        == 0
+    )
 
 
 def test_a_checked_kernel_counts_as_1x():
     rewards = {name: reward(rubric, make_verdict(STAGE_CHECKED, "")) for name, rubric in RUBRICS.items()}
+    assert rewards.pop("speed-of-light") == 0.3
     assert rewards == {"speedup": 0.3, "smooth": 0.3, "correctness": 1, "kevin": 1.3, "dr-kernel": 2}
+
+
+def test_the_speed_of_light_rubric_pays_for_the_share_of_the_floor_whatever_the_speedup():
+    verdict = Verdict(stage=STAGE_TIMED, correct=True, speedup=40, floor_share=0.5)
+    assert reward(RUBRICS["speed-of-light"], verdict) == 0.8
 
 
 def test_partial_credit_goes_by_stage():

@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from evaluator_service.plan import outputs, policy, traits, weights
+from evaluator_service.plan import cost, outputs, policy, traits, weights
 from evaluator_service.plan.trials import trials_for
 from evaluator_service.plan.validate import check_launches, validate_candidate, validate_task
 from evaluator_service.rejection import Rejected
@@ -74,7 +74,7 @@ def candidate_jobs(plan, task, kernels):
 
 def task_jobs(task, plan, kernels):
     validate_task(task)
-    assert traits.least_traffic_bytes(task) >= 0
+    assert cost.least_work(task).bytes >= 0
     with contextlib.suppress(Rejected):
         candidate_jobs(plan, task, kernels)
     calls = (Call(steps=task.init), task.draw, task.first, task.steady)

@@ -1,5 +1,6 @@
 """Splits a candidate's time over its kernels and operators."""
 
+import math
 from collections.abc import Sequence
 
 from evaluator_service.plan import steps as flow
@@ -16,7 +17,8 @@ def of(job: JudgeJob, launcher: GpuLauncher, step_ms: Sequence[float], total_ms:
     working = [(step, ms) for step, ms in timed if not step.HasField("allocate")]
     scale = total_ms / max(sum(ms for _, ms in working), 1e-9)
     entries: dict[tuple[str, str], StepProfile] = {}
-    for step, ms in working:
+    # Calls of one kernel may differ, and the longest describes them all.
+    for step, ms in sorted(working, key=lambda pair: -pair[1]):
         fresh = _describe(job, launcher, step)
         entry = entries.setdefault((fresh.name, fresh.config), fresh)
         entry.calls += 1
@@ -41,4 +43,6 @@ def _describe(job: JudgeJob, launcher: GpuLauncher, step: PlanStep) -> StepProfi
         spill_bytes=compiled.spill_bytes,
         shared_bytes=compiled.shared_bytes,
         config=option.config,
+        warps=compiled.num_warps,
+        blocks=min(math.prod(launches[-1].grid) * compiled.num_ctas, 2**64 - 1),
     )
