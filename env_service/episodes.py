@@ -61,6 +61,7 @@ class Episodes:
         if environment.needs_evaluator and (evaluator := environment.setup.evaluator):
             description.evaluator.CopyFrom(await evaluator.capabilities())
             description.policy, description.baseline = self._options.policy, self._options.baseline
+            description.precision, description.backward = self._options.precision, self._options.backward
         return description
 
     async def reset(self, request: ResetRequest) -> Observation:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_env.errors import SetupError
+from kernel_env.v1.task_pb2 import PRECISION_UNSPECIFIED, Precision
 from kernel_env.v1.verdict_pb2 import BASELINE_EAGER, Baseline, Policy
 from kernel_env.verdicts import DEFAULT_POLICY
 
@@ -46,6 +47,9 @@ class EnvOptions:
     max_calls: int = 16_384
     # An episode unused for this long leaves memory and stops counting as open. Its next step brings it back.
     idle_s: float = 300.0
+    # How kernel tasks are run; see `KernelTask`.
+    precision: Precision.ValueType = PRECISION_UNSPECIFIED
+    backward: bool = False
 
     def __post_init__(self) -> None:
         if self.max_turns is not None and not 1 <= self.max_turns <= MAX_TURNS:

@@ -1,6 +1,8 @@
 """An evaluator that runs nothing: it answers from a script, else `timed` at 1x."""
 
+import ast
 import asyncio
+import functools
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import fields
@@ -20,14 +22,15 @@ from pydantic import (
 from pydantic.dataclasses import dataclass
 
 from kernel_env.errors import SetupError, StatusError
+from kernel_env.task_text import HIDDEN_WORKLOADS, parse
 from kernel_env.v1.evaluator_pb2 import (
     BACKEND_MOCK,
     DescribeTaskRequest,
     EvaluateRequest,
     GetCapabilitiesResponse,
 )
-from kernel_env.v1.task_pb2 import TaskAudit, TaskDescription
-from kernel_env.v1.verdict_pb2 import STAGE_COMPILED, STAGE_TIMED, Stage, Verdict
+from kernel_env.v1.task_pb2 import TaskAudit, TaskDescription, WorkloadDescription
+from kernel_env.v1.verdict_pb2 import STAGE_COMPILED, STAGE_CORRECTNESS, STAGE_TIMED, Stage, Verdict
 from kernel_env.verdicts import SUSPICIOUS_SPEEDUP, make_verdict, stage_name
 
 GPU_ID = "mock"
@@ -111,11 +114,14 @@ class MockEvaluator:
             verdict.triton_share = 1.0
             verdict.floor_ms, verdict.floor_share = _FLOOR_MS, min(1.0, _FLOOR_MS / verdict.candidate_ms)
             verdict.suspicious = rule.speedup > SUSPICIOUS_SPEEDUP
+        if verdict.correct or stage == STAGE_CORRECTNESS:
+            _add_workloads(verdict, _workloads(request.task.source))
         verdict.timings.run_s = verdict.timings.total_s = rule.delay_s
         return verdict
 
     async def describe_task(self, request: DescribeTaskRequest) -> TaskDescription:
-        return TaskDescription(runnable=True, audit=None if request.skip_audit else TaskAudit())
+        audit = None if request.skip_audit else TaskAudit()
+        return TaskDescription(runnable=True, audit=audit, workloads=_workloads(request.task.source))
 
     async def capabilities(self) -> GetCapabilitiesResponse:
         return GetCapabilitiesResponse(backend=BACKEND_MOCK, concurrency=self._concurrency)
@@ -128,3 +134,38 @@ class MockEvaluator:
         )
         self._uses[index] += 1
         return rule
+
+
+@functools.lru_cache(maxsize=256)
+def _workloads(source: str) -> tuple[WorkloadDescription, ...]:
+    """Those that the source spells out as lists of dicts. The mock runs nothing, so it knows no shapes."""
+    module = parse(source) if "WORKLOADS" in source else None
+    lists: dict[str, list[ast.expr]] = {}
+    for statement in module.body if module else ():
+        match statement:
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.List(elts=items)):
+                lists[name] = items
+    shown = [WorkloadDescription(name=_name(item)) for item in lists.get("WORKLOADS", ())]
+    hidden = [WorkloadDescription(hidden=True) for _ in lists.get(HIDDEN_WORKLOADS, ())]
+    return (*(shown or [WorkloadDescription()]), *hidden)
+
+
+def _name(workload: ast.expr) -> str:
+    if not isinstance(workload, ast.Dict):
+        return ast.unparse(workload)
+    return ", ".join(
+        f"{key.value!s}={ast.unparse(value)}"
+        for key, value in zip(workload.keys, workload.values, strict=True)
+        if isinstance(key, ast.Constant) and key.value != "INTERPRETER_SIZES"
+    )
+
+
+def _add_workloads(verdict: Verdict, workloads: Sequence[WorkloadDescription]) -> None:
+    """Gives each workload the whole verdict's result. A wrong kernel fails on the first."""
+    if len(workloads) < 2:
+        return
+    for workload in workloads if verdict.correct else workloads[:1]:
+        result = verdict.workloads.add(name=workload.name, hidden=workload.hidden, stage=verdict.stage)
+        if verdict.stage == STAGE_TIMED:
+            result.speedup, result.candidate_ms = verdict.speedup, verdict.candidate_ms
+            result.reference_ms = verdict.reference_ms

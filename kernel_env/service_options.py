@@ -71,6 +71,10 @@ class ServiceOptions:
     prompt_template: Annotated[Path | None, Flag("Jinja for a kernel task's prompt.", "FILE")] = None
     system_template: Annotated[Path | None, Flag("Jinja for a system message before it.", "FILE")] = None
     feedback_template: Annotated[Path | None, Flag("Jinja for the feedback on a kernel.", "FILE")] = None
+    precision: Annotated[
+        str | None, Flag("Cast each task's floats to this. [default: as the task has them]", "fp32|bf16|fp16")
+    ] = None
+    backward: Annotated[bool, Flag("Also check gradients, and time forward plus backward.")] = False
 
     @property
     def environments(self) -> tuple[str, ...]:
@@ -121,6 +125,9 @@ EVALUATOR_FLAGS = tuple(
     name for name, flag in flags_of(ServiceOptions).items() if flag.service == "evaluator"
 )
 ENV_FLAGS = tuple(name for name in flags_of(ServiceOptions) if name != "environment")
+# How a task is run, and all that decides a verdict beside the task and the code.
+TASK_MODE_FLAGS = ("precision", "backward")
+JUDGING_FLAGS = ("policy", "baseline", *TASK_MODE_FLAGS)
 TEMPLATE_FLAGS = ("prompt_template", "system_template", "feedback_template")
 
 

@@ -1,5 +1,6 @@
 """Limits and wording that every maker of verdicts shares."""
 
+from kernel_env.v1.task_pb2 import Precision
 from kernel_env.v1.verdict_pb2 import POLICY_LIBRARY, STAGE_CHECKED, STAGE_TIMED, Stage, Verdict
 
 DEFAULT_POLICY = POLICY_LIBRARY
@@ -12,6 +13,11 @@ _CUT = "\n[...]"
 def stage_name(stage: Stage.ValueType) -> str:
     """The stage as JSON and logs spell it, such as "timed"."""
     return Stage.Name(stage).removeprefix("STAGE_").lower()
+
+
+def precision_name(precision: Precision.ValueType) -> str:
+    """As `--precision` spells it, such as "bf16". Empty where a task keeps its own dtypes."""
+    return Precision.Name(precision).removeprefix("PRECISION_").lower() if precision else ""
 
 
 def make_verdict(stage: Stage.ValueType, message: str) -> Verdict:

@@ -12,7 +12,8 @@ from kernel_env.errors import SetupError
 from kernel_env.evaluator import Evaluator
 from kernel_env.flags import filled_from
 from kernel_env.service_options import INTERPRETER, MOCK, NO_EVALUATOR, ServiceOptions
-from kernel_env.v1.task_pb2 import KernelTask
+from kernel_env.v1.evaluator_pb2 import EvaluateRequest
+from kernel_env.v1.task_pb2 import KernelTask, Precision
 from kernel_env.v1.verdict_pb2 import BASELINE_EAGER, Baseline, Policy
 from kernel_env.verdicts import DEFAULT_POLICY
 from kernel_env.wire import MAX_QUEUE
@@ -37,6 +38,21 @@ def policy_of(options: ServiceOptions) -> Policy.ValueType:
 def baseline_of(options: ServiceOptions) -> Baseline.ValueType:
     """The baseline that --baseline names, or the default."""
     return Baseline.ValueType(_by_name(Baseline.items(), "baseline", options.baseline) or BASELINE_EAGER)
+
+
+def precision_of(options: ServiceOptions) -> Precision.ValueType:
+    """The precision that --precision names, or the one that leaves tasks as they are."""
+    return Precision.ValueType(_by_name(Precision.items(), "precision", options.precision) or 0)
+
+
+def task_mode(options: ServiceOptions) -> KernelTask:
+    """What --precision and --backward ask for, to be merged into a task."""
+    return KernelTask(precision=precision_of(options), backward=options.backward)
+
+
+def request_template(options: ServiceOptions) -> EvaluateRequest:
+    """What the flags ask for, to be merged into a request that has its task and code."""
+    return EvaluateRequest(task=task_mode(options), policy=policy_of(options), baseline=baseline_of(options))
 
 
 def _by_name(values: Iterable[tuple[str, int]], flag: str, name: str | None) -> int | None:

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from kernel_env.service_options import ENV_FLAGS, ServiceOptions
 from kernel_env_cli.services import EnvAddress, with_service_flags
-from kernel_env_cli.task_flags import DifficultyNames, Levels, TaskIds, chosen_difficulty
+from kernel_env_cli.task_flags import DifficultyNames, Levels, Match, Sample, TaskIds, chosen_difficulty
 
 
 @with_service_flags(*ENV_FLAGS)
@@ -24,6 +24,8 @@ def train(
     task: TaskIds = None,
     level: Levels = None,
     difficulty: DifficultyNames = None,
+    match: Match = "",
+    sample: Sample = None,
     steps: Annotated[int | None, Option(help="Optimiser steps. [default: 100]")] = None,
     max_turns: Annotated[int | None, Option(help="[default: the environment's]")] = None,
     lora_rank: Annotated[int | None, Option(help="0 trains the full weights. [default: 0]")] = None,
@@ -51,6 +53,8 @@ def train(
         "environment": environment,
         "task_ids": task or None,
         "difficulty": chosen_difficulty(level, difficulty) or None,
+        "match": match or None,
+        "sample": sample,
         "steps": steps,
         "max_turns": max_turns,
         "lora_rank": lora_rank,

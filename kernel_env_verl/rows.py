@@ -38,8 +38,8 @@ async def start_episode(address: str, extra_info: Mapping[str, Any]) -> tuple[As
     first = await session.reset(task_id, environment=environment, max_turns=int(extra_info["max_turns"]))
     if _terms(first, await asyncio.to_thread(env.describe_environment, environment)) != extra_info["terms"]:
         raise SetupError(
-            f"the service at {address} has another version of {task_id}, or another policy, baseline or "
-            "back end, than the data was written for: run `kernel-env verl` again"
+            f"the service at {address} has another version of {task_id}, or another policy, baseline, "
+            "precision, --backward or back end, than the data was written for: run `kernel-env verl` again"
         )
     return session, first
 
@@ -51,7 +51,8 @@ def metrics_of(episode: Episode, score: float) -> dict[str, float]:
 
 def _terms(first: Observation, judge: DescribeEnvironmentResponse) -> str:
     """A digest of what decides a reward. A kernel's prompt also names the GPU, which may change."""
-    terms = first.kernel.task_source or first.text, judge.policy, judge.baseline, judge.evaluator.backend
+    task = first.kernel.task_source or first.text, sorted(first.kernel.task_modules.items())
+    terms = task, judge.policy, judge.baseline, judge.precision, judge.backward, judge.evaluator.backend
     return hashlib.sha256(json.dumps(terms).encode()).hexdigest()
 
 

@@ -65,6 +65,8 @@ class TrainConfig:
         str,
         BeforeValidator(lambda value: join_difficulties(map(str, value)) if _is_list(value) else value),
     ] = ""
+    match: str = ""
+    sample: _Size | None = None
     max_turns: _Size | None = None
     env: str | None = None
     services: ServiceOptions = field(default_factory=ServiceOptions)
@@ -112,6 +114,8 @@ class TrainConfig:
     def __post_init__(self) -> None:
         if not self.model:
             raise SetupError("no model: give --model, or `model` in the config")
+        if self.task_ids and (self.match or self.sample):
+            raise SetupError("give either task_ids (--task), or match and sample")
         if self.group_size < 2:
             raise SetupError("group_size must be at least 2, since episodes are judged against their group")
         if not (self.steps or self.warm_start):

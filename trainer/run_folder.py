@@ -10,9 +10,11 @@ from torch.optim.lr_scheduler import LambdaLR
 from transformers import TrainerCallback
 
 from kernel_env.errors import SetupError
+from kernel_env.service_options import TASK_MODE_FLAGS
 from trainer.config import TrainConfig
 from trainer.episode_log import ROLLOUT_LOGS, SCORING_LOG, EpisodeWriter, keep_episodes, read_episodes
 from trainer.models import full_name
+from trainer.run.judge import Judge
 from trainer.run.record import TRAINING_SETTINGS, hold, refuse_changes, write_record
 from trainer.run.trained_tasks import WARM_MODEL
 
@@ -23,8 +25,11 @@ _RESULTS = ("checkpoint-*", ROLLOUT_LOGS, FINAL_MODEL, WARM_MODEL)
 _ALSO_WRITTEN = (METRICS, "README.md")
 
 
-def check_folder(config: TrainConfig) -> None:
-    """Refuses a folder in which this run would overwrite something, or mix with another run."""
+def check_folder(config: TrainConfig, judge: Judge | None = None) -> None:
+    """Refuses a folder in which this run would overwrite something, or mix with another run.
+
+    Without `judge`, what only the service can tell is not compared.
+    """
     out, record = config.out, config.out / TRAINING_SETTINGS
     if out.is_file():
         raise SetupError(f"{out} is a file: give --out a folder")
@@ -37,28 +42,30 @@ def check_folder(config: TrainConfig) -> None:
         return
     if not config.resume:
         raise SetupError(f"{out} holds an earlier run: give --resume to go on with it, or another --out")
-    refuse_changes(record, _identity(config))
+    refuse_changes(record, _identity(config, judge), ignore=() if judge else TASK_MODE_FLAGS)
     if (out / FINAL_MODEL).exists() and not checkpoints(out):
         raise SetupError(f"{out} has no checkpoint left: give --model {out / FINAL_MODEL} and another --out")
 
 
 @contextmanager
-def claim(config: TrainConfig) -> Iterator[None]:
+def claim(config: TrainConfig, judge: Judge | None = None) -> Iterator[None]:
     """Holds the folder for this run, and records the settings that a resumed run must repeat."""
     with hold(config.out):
         # Another run may have come and gone since the first check.
-        check_folder(config)
-        write_record(config.out / TRAINING_SETTINGS, _identity(config))
+        check_folder(config, judge)
+        write_record(config.out / TRAINING_SETTINGS, _identity(config, judge))
         yield
 
 
-def _identity(config: TrainConfig) -> dict[str, object]:
+def _identity(config: TrainConfig, judge: Judge | None) -> dict[str, object]:
     """The settings that a resumed run must repeat, since its checkpoint and logs depend on them."""
+    mode = {"precision": judge.cast, "backward": judge.backward} if judge else {}
     return {
         "model": full_name(config.model),
         "environment": config.environment,
         "lora_rank": config.lora_rank,
         "warm_start": config.warm_start is not None,
+        **{name: value for name, value in mode.items() if value},
     }
 
 

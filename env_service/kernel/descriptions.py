@@ -6,10 +6,11 @@ from kernel_env.errors import StatusError
 from kernel_env.evaluator import Evaluator
 from kernel_env.server.shared_work import SharedWork
 from kernel_env.v1.evaluator_pb2 import Backend, DescribeTaskRequest
-from kernel_env.v1.task_pb2 import KernelTask, TaskDescription
+from kernel_env.v1.task_pb2 import KernelTask, Precision, TaskDescription
 
-# A task's id, the back end, and whether to audit it. A GPU may take over from the interpreter.
-_Question = tuple[str, Backend.ValueType, bool]
+# A task's id, precision and `backward`, the back end (a GPU may take over from the interpreter), and
+# whether to audit it.
+_Question = tuple[str, Precision.ValueType, bool, Backend.ValueType, bool]
 
 
 class Descriptions:
@@ -23,8 +24,9 @@ class Descriptions:
 
     async def describe(self, task: KernelTask, backend: Backend.ValueType, *, audit: bool) -> TaskDescription:
         """A broken task is described as not runnable. Without `audit`, the task need not be run."""
-        audit = audit or (task.id, backend, True) in self._answers
-        question = (task.id, backend, audit)
+        subject = (task.id, task.precision, task.backward, backend)
+        audit = audit or (*subject, True) in self._answers
+        question = (*subject, audit)
         if question in self._answers:
             return self._answers[question]
         request = DescribeTaskRequest(task=task, skip_audit=not audit)

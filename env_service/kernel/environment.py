@@ -16,12 +16,14 @@ from env_service.kernel.descriptions import Descriptions
 from env_service.kernel.prompt import prompt_values
 from env_service.kernel.templates import Templates
 from env_service.kernel_tasks.catalog import load_catalog
+from env_service.options import EnvOptions
 from env_service.reading.fences import UnreadableReply
 from env_service.rubrics import load_rubric
 from kernel_env.errors import StatusError
 from kernel_env.precheck.pool import SharedPrecheck
 from kernel_env.replies import plain_lines
 from kernel_env.task_choice import level_difficulty
+from kernel_env.task_text import task_digest
 from kernel_env.v1.env_pb2 import Reply
 from kernel_env.v1.evaluator_pb2 import Backend, EvaluateRequest
 from kernel_env.v1.kernel_pb2 import KernelAction, KernelObservation, KernelState
@@ -94,6 +96,7 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
     @override
     async def reset(self, turn: Turn, state: KernelState) -> Outcome:
         task = self._own_task(turn) if turn.task_source else self._catalog.task(turn.task_id)
+        task = _in_mode(task, self.setup.options)
         capabilities = await _from_evaluator(self._evaluator.capabilities())
         description = await _from_evaluator(
             self._descriptions.describe_own(task)
@@ -106,16 +109,18 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
             )
         state.policy = self.setup.options.policy
         state.baseline = self.setup.options.baseline
-        state.task_sha = _sha(task.source)
+        state.precision, state.backward = self.setup.options.precision, self.setup.options.backward
+        state.task_sha = task_digest(task)
         state.own_task_source = turn.task_source
         state.feedback_template_sha = self._templates.feedback_sha
         values = prompt_values(task, description, capabilities, state, turn.max_turns)
         prompt, system = self._templates.prompt(values), self._templates.system(values)
-        return Outcome(prompt, KernelObservation(task_source=task.source), log=_NOT_JUDGED, system=system)
+        whole_task = KernelObservation(task_source=task.source, task_modules=task.modules)
+        return Outcome(prompt, whole_task, log=_NOT_JUDGED, system=system)
 
     @override
     async def step(self, turn: Turn, state: KernelState, action: Reply | KernelAction) -> Outcome:
-        task = self._task_as_at_reset(turn.task_id, state)
+        task = _in_mode(self._task_as_at_reset(turn.task_id, state), state)
         if state.feedback_template_sha != self._templates.feedback_sha:
             message = "this episode began under another feedback template: start a new one, or restore that"
             raise StatusError(StatusCode.FAILED_PRECONDITION, message)
@@ -169,7 +174,7 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
 
     async def _why_undrawable(self, task_id: str, backend: Backend.ValueType) -> str | None:
         try:
-            task = self._catalog.task(task_id)
+            task = _in_mode(self._catalog.task(task_id), self.setup.options)
         except StatusError as error:
             if error.code is not StatusCode.FAILED_PRECONDITION:
                 raise
@@ -192,10 +197,18 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
         """After a restart, code must not be judged against a task that the model never saw."""
         if state.own_task_source:
             return KernelTask(id=task_id, source=state.own_task_source)
-        if task_id in self._catalog and _sha((task := self._catalog.task(task_id)).source) == state.task_sha:
+        if task_id in self._catalog and task_digest(task := self._catalog.task(task_id)) == state.task_sha:
             return task
         message = f"task {task_id} was changed or removed since this episode began"
         raise StatusError(StatusCode.FAILED_PRECONDITION, message)
+
+
+def _in_mode(task: KernelTask, mode: EnvOptions | KernelState) -> KernelTask:
+    """A copy of the task, with the precision and `backward` of the service or of an episode."""
+    copy = KernelTask()
+    copy.CopyFrom(task)
+    copy.MergeFrom(KernelTask(precision=mode.precision, backward=mode.backward))
+    return copy
 
 
 async def _from_evaluator[Answer](answer: Awaitable[Answer]) -> Answer:

@@ -14,6 +14,7 @@ from env_service.kernel.prompt import prompt_values
 from env_service.options import EnvOptions
 from env_service.text_files import refuse_wide_encoding
 from kernel_env.errors import SetupError, StatusError
+from kernel_env.task_text import shown_source
 from kernel_env.v1.evaluator_pb2 import BACKEND_GPU, GetCapabilitiesResponse, Gpu
 from kernel_env.v1.kernel_pb2 import KernelObservation, KernelState
 from kernel_env.v1.task_pb2 import KernelTask, TaskDescription, TensorSpec
@@ -103,7 +104,7 @@ def _feedback_values(task: KernelTask, turn: Turn, shown: KernelObservation) -> 
         "code": shown.code,
         "truncated": shown.truncated,
         "task_id": task.id,
-        "source": task.source.strip(),
+        "source": shown_source(task.source).strip(),
         "turn": turn.number,
         "max_turns": turn.max_turns,
     }
@@ -112,7 +113,7 @@ def _feedback_values(task: KernelTask, turn: Turn, shown: KernelObservation) -> 
 def _prompt_samples(options: EnvOptions) -> Iterable[Values]:
     tensors = [TensorSpec(name="x", dtype="float32", shape=[1])]
     yield prompt_values(
-        KernelTask(id="sample", source="pass"),
+        KernelTask(id="sample", source="pass", precision=options.precision, backward=options.backward),
         TaskDescription(inputs=tensors, weights=tensors, outputs=tensors),
         GetCapabilitiesResponse(backend=BACKEND_GPU, gpus=[Gpu(name="sample")]),
         KernelState(policy=options.policy, baseline=options.baseline),

@@ -13,6 +13,7 @@ from kernel_env.v1 import countdown_pb2 as _countdown_pb2
 from kernel_env.v1 import evaluator_pb2 as _evaluator_pb2
 from kernel_env.v1 import kernel_pb2 as _kernel_pb2
 from kernel_env.v1 import sql_pb2 as _sql_pb2
+from kernel_env.v1 import task_pb2 as _task_pb2
 from kernel_env.v1 import verdict_pb2 as _verdict_pb2
 import builtins as _builtins
 import sys
@@ -167,10 +168,14 @@ class DescribeEnvironmentResponse(_message.Message):
     EVALUATOR_FIELD_NUMBER: _builtins.int
     POLICY_FIELD_NUMBER: _builtins.int
     BASELINE_FIELD_NUMBER: _builtins.int
+    PRECISION_FIELD_NUMBER: _builtins.int
+    BACKWARD_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     policy: _verdict_pb2.Policy.ValueType
     """What new episodes are judged under."""
     baseline: _verdict_pb2.Baseline.ValueType
+    precision: _task_pb2.Precision.ValueType
+    backward: _builtins.bool
     @_builtins.property
     def evaluator(self) -> _evaluator_pb2.GetCapabilitiesResponse:
         """The back end, the cards, and the versions of Triton and torch."""
@@ -182,10 +187,12 @@ class DescribeEnvironmentResponse(_message.Message):
         evaluator: _evaluator_pb2.GetCapabilitiesResponse | None = ...,
         policy: _verdict_pb2.Policy.ValueType = ...,
         baseline: _verdict_pb2.Baseline.ValueType = ...,
+        precision: _task_pb2.Precision.ValueType = ...,
+        backward: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["evaluator", b"evaluator"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "evaluator", b"evaluator", "name", b"name", "policy", b"policy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backward", b"backward", "baseline", b"baseline", "evaluator", b"evaluator", "name", b"name", "policy", b"policy", "precision", b"precision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -19,22 +19,27 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from kernel_env.v1 import task_pb2 as kernel__env_dot_v1_dot_task__pb2
 from kernel_env.v1 import verdict_pb2 as kernel__env_dot_v1_dot_verdict__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1akernel_env/v1/kernel.proto\x12\rkernel_env.v1\x1a\x1bkernel_env/v1/verdict.proto\"\x1c\n\x0cKernelAction\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\"\x84\x01\n\x11KernelObservation\x12\'\n\x07verdict\x18\x01 \x01(\x0b\x32\x16.kernel_env.v1.Verdict\x12\x10\n\x08\x63ode_sha\x18\x02 \x01(\t\x12\x0c\n\x04\x63ode\x18\x03 \x01(\t\x12\x11\n\ttruncated\x18\x04 \x01(\x08\x12\x13\n\x0btask_source\x18\x05 \x01(\t\"\xbe\x01\n\rKernelAttempt\x12\x0c\n\x04turn\x18\x01 \x01(\r\x12#\n\x05stage\x18\x02 \x01(\x0e\x32\x14.kernel_env.v1.Stage\x12\x10\n\x08\x63ode_sha\x18\x03 \x01(\t\x12\x0f\n\x07\x63orrect\x18\x04 \x01(\x08\x12\x14\n\x07speedup\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06reward\x18\x06 \x01(\x01\x12\x12\n\nsuspicious\x18\x07 \x01(\x08\x12\x11\n\ttruncated\x18\x08 \x01(\x08\x42\n\n\x08_speedup\"\x84\x02\n\x0bKernelState\x12\x19\n\x0c\x62\x65st_speedup\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12-\n\x07history\x18\x02 \x03(\x0b\x32\x1c.kernel_env.v1.KernelAttempt\x12%\n\x06policy\x18\x03 \x01(\x0e\x32\x15.kernel_env.v1.Policy\x12)\n\x08\x62\x61seline\x18\x04 \x01(\x0e\x32\x17.kernel_env.v1.Baseline\x12\x10\n\x08task_sha\x18\x05 \x01(\t\x12\x17\n\x0fown_task_source\x18\x06 \x01(\t\x12\x1d\n\x15\x66\x65\x65\x64\x62\x61\x63k_template_sha\x18\x07 \x01(\tB\x0f\n\r_best_speedupb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1akernel_env/v1/kernel.proto\x12\rkernel_env.v1\x1a\x18kernel_env/v1/task.proto\x1a\x1bkernel_env/v1/verdict.proto\"\x1c\n\x0cKernelAction\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\"\x81\x02\n\x11KernelObservation\x12\'\n\x07verdict\x18\x01 \x01(\x0b\x32\x16.kernel_env.v1.Verdict\x12\x10\n\x08\x63ode_sha\x18\x02 \x01(\t\x12\x0c\n\x04\x63ode\x18\x03 \x01(\t\x12\x11\n\ttruncated\x18\x04 \x01(\x08\x12\x13\n\x0btask_source\x18\x05 \x01(\t\x12G\n\x0ctask_modules\x18\x06 \x03(\x0b\x32\x31.kernel_env.v1.KernelObservation.TaskModulesEntry\x1a\x32\n\x10TaskModulesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xbe\x01\n\rKernelAttempt\x12\x0c\n\x04turn\x18\x01 \x01(\r\x12#\n\x05stage\x18\x02 \x01(\x0e\x32\x14.kernel_env.v1.Stage\x12\x10\n\x08\x63ode_sha\x18\x03 \x01(\t\x12\x0f\n\x07\x63orrect\x18\x04 \x01(\x08\x12\x14\n\x07speedup\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06reward\x18\x06 \x01(\x01\x12\x12\n\nsuspicious\x18\x07 \x01(\x08\x12\x11\n\ttruncated\x18\x08 \x01(\x08\x42\n\n\x08_speedup\"\xc3\x02\n\x0bKernelState\x12\x19\n\x0c\x62\x65st_speedup\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12-\n\x07history\x18\x02 \x03(\x0b\x32\x1c.kernel_env.v1.KernelAttempt\x12%\n\x06policy\x18\x03 \x01(\x0e\x32\x15.kernel_env.v1.Policy\x12)\n\x08\x62\x61seline\x18\x04 \x01(\x0e\x32\x17.kernel_env.v1.Baseline\x12\x10\n\x08task_sha\x18\x05 \x01(\t\x12\x17\n\x0fown_task_source\x18\x06 \x01(\t\x12\x1d\n\x15\x66\x65\x65\x64\x62\x61\x63k_template_sha\x18\x07 \x01(\t\x12+\n\tprecision\x18\x08 \x01(\x0e\x32\x18.kernel_env.v1.Precision\x12\x10\n\x08\x62\x61\x63kward\x18\t \x01(\x08\x42\x0f\n\r_best_speedupb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'kernel_env.v1.kernel_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_KERNELACTION']._serialized_start=74
-  _globals['_KERNELACTION']._serialized_end=102
-  _globals['_KERNELOBSERVATION']._serialized_start=105
-  _globals['_KERNELOBSERVATION']._serialized_end=237
-  _globals['_KERNELATTEMPT']._serialized_start=240
-  _globals['_KERNELATTEMPT']._serialized_end=430
-  _globals['_KERNELSTATE']._serialized_start=433
-  _globals['_KERNELSTATE']._serialized_end=693
+  _globals['_KERNELOBSERVATION_TASKMODULESENTRY']._loaded_options = None
+  _globals['_KERNELOBSERVATION_TASKMODULESENTRY']._serialized_options = b'8\001'
+  _globals['_KERNELACTION']._serialized_start=100
+  _globals['_KERNELACTION']._serialized_end=128
+  _globals['_KERNELOBSERVATION']._serialized_start=131
+  _globals['_KERNELOBSERVATION']._serialized_end=388
+  _globals['_KERNELOBSERVATION_TASKMODULESENTRY']._serialized_start=338
+  _globals['_KERNELOBSERVATION_TASKMODULESENTRY']._serialized_end=388
+  _globals['_KERNELATTEMPT']._serialized_start=391
+  _globals['_KERNELATTEMPT']._serialized_end=581
+  _globals['_KERNELSTATE']._serialized_start=584
+  _globals['_KERNELSTATE']._serialized_end=907
 # @@protoc_insertion_point(module_scope)

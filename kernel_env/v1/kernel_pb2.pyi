@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from kernel_env.v1 import task_pb2 as _task_pb2
 from kernel_env.v1 import verdict_pb2 as _verdict_pb2
 import builtins as _builtins
 import sys
@@ -47,11 +48,32 @@ class KernelObservation(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class TaskModulesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     VERDICT_FIELD_NUMBER: _builtins.int
     CODE_SHA_FIELD_NUMBER: _builtins.int
     CODE_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
     TASK_SOURCE_FIELD_NUMBER: _builtins.int
+    TASK_MODULES_FIELD_NUMBER: _builtins.int
     code_sha: _builtins.str
     """SHA-256 of the judged code, in hex."""
     code: _builtins.str
@@ -59,10 +81,14 @@ class KernelObservation(_message.Message):
     truncated: _builtins.bool
     """The reply was cut off by the token limit."""
     task_source: _builtins.str
-    """At turn 0: the task's Python, whatever the prompt shows of it."""
+    """At turn 0: the task's Python, whatever the prompt shows of it. Not for the model: it has the hidden workloads."""
     @_builtins.property
     def verdict(self) -> _verdict_pb2.Verdict:
         """Unset at turn 0."""
+
+    @_builtins.property
+    def task_modules(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """At turn 0: the modules beside the task, as in KernelTask. Not for the model either."""
 
     def __init__(
         self,
@@ -72,10 +98,11 @@ class KernelObservation(_message.Message):
         code: _builtins.str = ...,
         truncated: _builtins.bool = ...,
         task_source: _builtins.str = ...,
+        task_modules: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "code_sha", b"code_sha", "task_source", b"task_source", "truncated", b"truncated", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "code_sha", b"code_sha", "task_modules", b"task_modules", "task_source", b"task_source", "truncated", b"truncated", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -138,17 +165,22 @@ class KernelState(_message.Message):
     TASK_SHA_FIELD_NUMBER: _builtins.int
     OWN_TASK_SOURCE_FIELD_NUMBER: _builtins.int
     FEEDBACK_TEMPLATE_SHA_FIELD_NUMBER: _builtins.int
+    PRECISION_FIELD_NUMBER: _builtins.int
+    BACKWARD_FIELD_NUMBER: _builtins.int
     best_speedup: _builtins.float
     """Unset until a turn is timed."""
     policy: _verdict_pb2.Policy.ValueType
     """What the prompt stated. The episode keeps them, also if the service restarts with others."""
     baseline: _verdict_pb2.Baseline.ValueType
     task_sha: _builtins.str
-    """SHA-256 of the task's source, in hex."""
+    """SHA-256 of the task's source and of the modules beside it, in hex."""
     own_task_source: _builtins.str
     """The source that the client gave to Reset, if it did. GetState leaves it out."""
     feedback_template_sha: _builtins.str
     """SHA-256 of the operator's feedback template, in hex. Empty if there is none."""
+    precision: _task_pb2.Precision.ValueType
+    """As in KernelTask. The episode keeps them as it keeps the policy."""
+    backward: _builtins.bool
     @_builtins.property
     def history(self) -> _containers.RepeatedCompositeFieldContainer[Global___KernelAttempt]: ...
     def __init__(
@@ -161,10 +193,12 @@ class KernelState(_message.Message):
         task_sha: _builtins.str = ...,
         own_task_source: _builtins.str = ...,
         feedback_template_sha: _builtins.str = ...,
+        precision: _task_pb2.Precision.ValueType = ...,
+        backward: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_best_speedup", b"_best_speedup", "best_speedup", b"best_speedup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_speedup", b"_best_speedup", "baseline", b"baseline", "best_speedup", b"best_speedup", "feedback_template_sha", b"feedback_template_sha", "history", b"history", "own_task_source", b"own_task_source", "policy", b"policy", "task_sha", b"task_sha"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_speedup", b"_best_speedup", "backward", b"backward", "baseline", b"baseline", "best_speedup", b"best_speedup", "feedback_template_sha", b"feedback_template_sha", "history", b"history", "own_task_source", b"own_task_source", "policy", b"policy", "precision", b"precision", "task_sha", b"task_sha"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__best_speedup: _TypeAlias = _typing.Literal["best_speedup"]  # noqa: Y015
     _WhichOneofArgType__best_speedup: _TypeAlias = _typing.Literal["_best_speedup", b"_best_speedup"]  # noqa: Y015

@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from kernel_env.service_options import EVALUATOR_FLAGS, ServiceOptions
+from kernel_env.service_options import EVALUATOR_FLAGS, JUDGING_FLAGS, ServiceOptions
 from kernel_env_cli.failures import EXIT_INTERRUPTED
 from kernel_env_cli.services import with_service_flags
 
 
-@with_service_flags("policy", "baseline", *EVALUATOR_FLAGS)
+@with_service_flags(*JUDGING_FLAGS, *EVALUATOR_FLAGS)
 def evaluate(
     services: ServiceOptions,
     task: Annotated[str | None, Argument(metavar="TASK", help="A task's id, or its file.")] = None,
@@ -48,13 +48,12 @@ def evaluate(
     from kernel_env.v1.evaluator_pb2 import EvaluateRequest
     from kernel_env_cli.evaluate.run import Settings, evaluate_batch, evaluate_one
     from kernel_env_cli.evaluate.submissions import Submission
-    from kernel_env_cli.evaluators import baseline_of, policy_of
+    from kernel_env_cli.evaluators import request_template
     from kernel_env_cli.lifetime import run_until_stopped
 
     configure_logging("warning", as_json=False)
-    template = EvaluateRequest(
-        policy=policy_of(services), baseline=baseline_of(services), compile_only=compile_only, seed=seed
-    )
+    template = request_template(services)
+    template.MergeFrom(EvaluateRequest(compile_only=compile_only, seed=seed))
     settings = Settings(services, template, audit=not (skip_audit or compile_only), as_json=as_json)
     one = Submission(task or "", candidate or "")
     status = run_until_stopped(evaluate_batch(batch, settings) if batch else evaluate_one(one, settings))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from google.protobuf.json_format import MessageToDict
 
 from kernel_env.v1.task_pb2 import Finding
-from kernel_env.v1.verdict_pb2 import Verdict
+from kernel_env.v1.verdict_pb2 import Verdict, WorkloadResult
 from kernel_env.verdicts import stage_name
 from kernel_env_cli.evaluate.flaws import as_fields, timing_note
 from kernel_env_cli.evaluate.submissions import INLINE, Submission
@@ -31,6 +31,8 @@ def as_row(submission: Submission, result: Verdict | str, findings: Sequence[Fin
     else:
         message = " ".join(result.feedback.split()[1:])
         stage, note = stage_name(result.stage), message[:_ROW_FEEDBACK_CHARS]
+    if not isinstance(result, str) and result.workloads:
+        note += f"  Workloads: {', '.join(map(_brief, result.workloads))}"
     if not isinstance(result, str) and (caveat := timing_note(findings)):
         note += f"  Note: {caveat}"
     names = f"{_name(submission.task)}  {_name(submission.candidate)}".strip()
@@ -52,9 +54,16 @@ def as_json_line(submission: Submission, result: Verdict | str, findings: Sequen
     if caveat := timing_note(findings):
         details["note"] = caveat
     details["stage"] = stage_name(result.stage)
+    for shown, workload in zip(details["workloads"], result.workloads, strict=True):
+        shown["stage"] = stage_name(workload.stage)
     for trial in details["trials"]:
         trial["kind"] = str(trial["kind"]).removeprefix("INPUT_KIND_").lower()
     return json.dumps(fields | {key: details.pop(key) for key in ("stage", "correct", "feedback")} | details)
+
+
+def _brief(workload: WorkloadResult) -> str:
+    outcome = f"{workload.speedup:.2f}x" if workload.HasField("speedup") else stage_name(workload.stage)
+    return outcome + " (hidden)" * workload.hidden
 
 
 def _name(text: str) -> str:

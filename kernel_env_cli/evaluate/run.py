@@ -29,7 +29,7 @@ class Settings:
     """What the flags ask for, alike for every candidate."""
 
     services: ServiceOptions
-    # A request without its task and code.
+    # What is merged into each request.
     template: EvaluateRequest
     audit: bool
     as_json: bool

@@ -1,7 +1,7 @@
 """Asks an evaluator for verdicts and for their tasks' audits, and waits out its passing faults."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from grpc import StatusCode
@@ -10,6 +10,7 @@ from kernel_env.env_calls import Backoff, RetryPolicy
 from kernel_env.errors import StatusError
 from kernel_env.evaluator import Evaluator
 from kernel_env.server.shared_work import SharedWork
+from kernel_env.task_text import task_digest
 from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest, EvaluateRequest
 from kernel_env.v1.task_pb2 import Finding, KernelTask
 from kernel_env.v1.verdict_pb2 import Verdict
@@ -36,22 +37,21 @@ class VerdictRequests:
     def __init__(self, evaluator: Evaluator, audit: bool) -> None:
         self._evaluator = evaluator
         self._audit = audit
-        # By the task's source.
-        self._findings: dict[str, Sequence[Finding]] = {}
+        self._findings: dict[Hashable, Sequence[Finding]] = {}
         self._auditing: SharedWork[Sequence[Finding]] = SharedWork()
         self._gave_up = False
 
     async def answer(self, request: EvaluateRequest) -> Answer:
         """Raises `StatusError` if the evaluator gives no verdict, or no audit to go with it."""
         task = request.task
-        findings = self._findings.get(task.source) if self._audit else ()
+        findings = self._findings.get(_key(task)) if self._audit else ()
         if findings and (refusal := why_no_verdict(task.id, findings)):
             return Answer(refusal, findings)
         # Not after the audit but beside it: the CPUs record and compile while the GPU runs the task.
         verdict = asyncio.create_task(self._retrying(lambda: self._evaluator.evaluate(request)))
         try:
             if findings is None:
-                findings = await self._auditing.result(task.source, lambda: self._audit_task(task))
+                findings = await self._auditing.result(_key(task), lambda: self._audit_task(task))
             return Answer(why_no_verdict(task.id, findings) or await verdict, findings)
         finally:
             verdict.cancel()
@@ -60,7 +60,7 @@ class VerdictRequests:
     async def _audit_task(self, task: KernelTask) -> Sequence[Finding]:
         request = DescribeTaskRequest(task=task, skip_native_timing=True)
         description = await self._retrying(lambda: self._evaluator.describe_task(request))
-        self._findings[task.source] = description.audit.findings
+        self._findings[_key(task)] = description.audit.findings
         return description.audit.findings
 
     async def _retrying[T](self, call: Callable[[], Awaitable[T]]) -> T:
@@ -84,3 +84,8 @@ class VerdictRequests:
         except StatusError:
             self._gave_up |= error.retryable
             raise
+
+
+def _key(task: KernelTask) -> Hashable:
+    """All that an audit depends on."""
+    return task_digest(task), task.precision, task.backward

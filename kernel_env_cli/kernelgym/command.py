@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from kernel_env.service_options import EVALUATOR_FLAGS, ServiceOptions
+from kernel_env.service_options import EVALUATOR_FLAGS, JUDGING_FLAGS, ServiceOptions
 from kernel_env_cli.serve.options import ServeOptions
 from kernel_env_cli.services import with_flags, with_service_flags
 
@@ -14,7 +14,7 @@ from kernel_env_cli.services import with_flags, with_service_flags
 DEFAULT_PORT = 10907
 
 
-@with_service_flags("policy", "baseline", *EVALUATOR_FLAGS)
+@with_service_flags(*JUDGING_FLAGS, *EVALUATOR_FLAGS)
 @with_flags("listening", ServeOptions, "host", "tls_cert", "tls_key")
 def kernelgym(
     services: ServiceOptions,

@@ -52,11 +52,12 @@ class Jobs:
     def __init__(
         self, verdicts: VerdictRequests, template: EvaluateRequest, known_tasks: Iterable[KernelTask] = ()
     ) -> None:
-        """`template` is a request without task and code. The evaluator has loaded `known_tasks`."""
+        """`template` is merged into each request. The evaluator has loaded `known_tasks`."""
         self._verdicts = verdicts
         self._template = template
-        # The evaluator runs `torch.compile` only on a task that it loaded, and knows that by id and source.
-        self._ids_by_source = {task.source: task.id for task in known_tasks}
+        # A submission has only a source. The loaded task adds the modules beside it, and the id by which the
+        # evaluator knows that it may run `torch.compile` on it.
+        self._known_tasks = _by_source(known_tasks)
         self._running: dict[str, _Job] = {}
         self._finished: OrderedDict[str, _Job] = OrderedDict()
         self._workers: set[asyncio.Task[None]] = set()
@@ -108,7 +109,7 @@ class Jobs:
         if self._stopping:
             raise StatusError(StatusCode.UNAVAILABLE, _STOPPING)
         task_id, request = submission.task_id, self._request(submission)
-        digest = hashlib.sha256(request.SerializeToString()).digest()
+        digest = hashlib.sha256(request.SerializeToString(deterministic=True)).digest()
         if job := self._running.get(task_id):
             if job.digest != digest:
                 raise StatusError(StatusCode.ALREADY_EXISTS, f"other code is being judged as {task_id!r}")
@@ -126,7 +127,7 @@ class Jobs:
 
     def _request(self, submission: Submission) -> EvaluateRequest:
         source = submission.task_source
-        task = KernelTask(id=self._ids_by_source.get(source, "reference_code"), source=source)
+        task = self._known_tasks.get(source, KernelTask(id="reference_code", source=source))
         request = EvaluateRequest(task=task, code=submission.code)
         request.MergeFrom(self._template)
         request.baseline = submission.baseline(self._template.baseline)
@@ -171,3 +172,10 @@ class Jobs:
             log.warning("no_verdict", task_id=task_id, why=answer)
             return not_judged(task_id, answer)
         return judged(task_id, answer, request.baseline)
+
+
+def _by_source(tasks: Iterable[KernelTask]) -> dict[str, KernelTask]:
+    """Leaves out a source that tasks with different modules share, since it does not say which is meant."""
+    found: dict[str, KernelTask] = {}
+    unclear = {task.source for task in tasks if found.setdefault(task.source, task).modules != task.modules}
+    return {source: task for source, task in found.items() if source not in unclear}

@@ -18,7 +18,7 @@ from kernel_env.service_options import ServiceOptions
 from kernel_env.v1.evaluator_pb2 import BACKEND_GPU, EvaluateRequest
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env_cli.evaluate.verdict_requests import VerdictRequests
-from kernel_env_cli.evaluators import baseline_of, policy_of
+from kernel_env_cli.evaluators import request_template
 from kernel_env_cli.kernelgym.jobs import Jobs
 from kernel_env_cli.kernelgym.server import Server, create_app
 
@@ -27,7 +27,7 @@ log = structlog.get_logger()
 
 def run(services: ServiceOptions, options: ServerOptions, audit: bool) -> None:
     """Prints the server's URL once it is ready, and serves until it is told to stop."""
-    template = EvaluateRequest(policy=policy_of(services), baseline=baseline_of(services))
+    template = request_template(services)
     known_tasks = list(_readable_tasks(services))
     with _listen(options) as listener, evaluator_address(services) as address:
         asyncio.run(_serve(listener, address, options, template, known_tasks, audit))

@@ -17,15 +17,17 @@ from kernel_env.backends import judged_by
 from kernel_env.errors import SetupError, StatusError
 from kernel_env.service_options import ServiceOptions
 from kernel_env.task_choice import TaskChoice, level_difficulty
+from kernel_env.task_text import shown_modules, shown_source
 from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest, EvaluateRequest
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.v1.verdict_pb2 import POLICY_ANY, POLICY_LIBRARY, POLICY_STRICT
+from kernel_env.verdicts import precision_name
 from kernel_env_cli.evaluate.flaws import timing_note
-from kernel_env_cli.evaluators import baseline_of, policy_of
+from kernel_env_cli.evaluators import request_template
 from kernel_env_cli.failures import describe
 from kernel_env_cli.mcp.connection import LazyConnection
 from kernel_env_cli.mcp.files import modules_beside, read_python_file
-from kernel_env_cli.mcp.results import Evaluation, Task, TaskList, Tensor
+from kernel_env_cli.mcp.results import Evaluation, Task, TaskList, Tensor, Workload
 from kernel_env_cli.tasks import listing
 
 # Version 2 of the SDK renamed its server. Version 1 is served too, since OpenEnv holds the SDK to it.
@@ -38,13 +40,18 @@ _INSTRUCTIONS = (
     "`get_inputs()` and `get_init_inputs()`, the last two giving lists of arguments. A kernel is Python that "
     "defines `ModelNew`, with Model's arguments and parameter names, whose forward launches @triton.jit "
     "kernels. Each must be one file that imports only installed packages. forward can't read tensors' values "
-    "on the host, as under a CUDA graph. Call `evaluate`, read its feedback, and improve the kernel. "
+    "on the host, except those of small integer inputs. "
+    "Call `evaluate`, read its feedback, and improve the kernel. "
 )
 _RULES = {
     POLICY_STRICT: "Triton must do all the arithmetic: torch may only allocate, view, copy and cast.",
     POLICY_LIBRARY: "torch may do convolutions, matmuls and attention, if Triton does the other arithmetic.",
     POLICY_ANY: "torch may do any part of the work.",
 }
+_BACKWARD = (
+    "The kernel also needs a backward pass, in a torch.autograd.Function, under the same rules. The "
+    "gradients of float inputs and parameters are checked, and forward plus backward is timed."
+)
 _MAX_PAGE = 1000
 
 
@@ -73,13 +80,21 @@ class Tools:
         """Show a task's PyTorch source, the shapes of its tensors, and the GPU that judges it."""
         task = self._catalog.task(task_id.strip())
         evaluator = (await self._connection.get()).evaluator
-        found = await evaluator.describe_task(DescribeTaskRequest(task=task, skip_audit=True))
+        request = DescribeTaskRequest(task=task, skip_audit=True)
+        request.task.MergeFrom(self._template.task)
+        found = await evaluator.describe_task(request)
         return Task(
             id=task.id,
-            source=task.source,
+            source=shown_source(task.source),
+            modules=shown_modules(task),
             inputs=[*map(Tensor.of, found.inputs)],
             weights=[*map(Tensor.of, found.weights)],
             outputs=[*map(Tensor.of, found.outputs)],
+            workloads=[Workload.of(workload) for workload in found.workloads if not workload.hidden],
+            hidden_workloads=sum(workload.hidden for workload in found.workloads),
+            gradients=list(found.gradients),
+            readable_inputs=list(found.readable_inputs),
+            varies_floats=found.varies_floats,
             why_not_runnable=None if found.runnable else found.reason,
             judged_by=judged_by(await evaluator.capabilities()),
         )
@@ -122,8 +137,8 @@ class Tools:
 
 async def serve(services: ServiceOptions) -> None:
     """Serves until the agent closes standard input."""
-    template = EvaluateRequest(policy=policy_of(services), baseline=baseline_of(services))
-    server = _Server("kernel-env", instructions=_INSTRUCTIONS + _RULES[template.policy], log_level="WARNING")
+    template = request_template(services)
+    server = _Server("kernel-env", instructions=_instructions(template), log_level="WARNING")
     connection = LazyConnection(services)
     tools = Tools(listing.load(services.task_paths), connection, template)
     for tool in (tools.list_tasks, tools.show_task, tools.evaluate):
@@ -132,6 +147,15 @@ async def serve(services: ServiceOptions) -> None:
         await server.run_stdio_async()
     finally:
         await connection.close()
+
+
+def _instructions(template: EvaluateRequest) -> str:
+    rules = [_RULES[template.policy]]
+    if precision := precision_name(template.task.precision):
+        rules.append(f"Float inputs, parameters and buffers are cast to {precision}.")
+    if template.task.backward:
+        rules.append(_BACKWARD)
+    return _INSTRUCTIONS + " ".join(rules)
 
 
 def _require_one(**given: str) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from kernel_env.service_options import EVALUATOR_FLAGS, TEMPLATE_FLAGS, ServiceOptions
+from kernel_env.service_options import EVALUATOR_FLAGS, TASK_MODE_FLAGS, TEMPLATE_FLAGS, ServiceOptions
 from kernel_env_cli import endpoint_flags as endpoint
 from kernel_env_cli.failures import EXIT_INTERRUPTED
 from kernel_env_cli.services import with_service_flags
@@ -16,7 +16,7 @@ from kernel_env_cli.services import with_service_flags
 _DEFAULT_TURNS = 32
 
 
-@with_service_flags(*EVALUATOR_FLAGS, *TEMPLATE_FLAGS, "policy")
+@with_service_flags(*EVALUATOR_FLAGS, *TEMPLATE_FLAGS, *TASK_MODE_FLAGS, "policy")
 def optimize(
     services: ServiceOptions,
     task: Annotated[
@@ -57,6 +57,7 @@ def optimize(
     """
     from kernel_env.local import local_services
     from kernel_env_cli.evaluate.submissions import Sources
+    from kernel_env_cli.evaluators import task_mode
     from kernel_env_cli.lifetime import run_until_stopped
     from kernel_env_cli.optimize.run import Optimization
     from trainer.scoring.connection import Connection
@@ -74,6 +75,7 @@ def optimize(
     key = endpoint.api_key(base_url, api_key_env)
     player = EndpointModel(Connection(base_url, key, retries, timeout, requests_per_minute), settings)
     chosen = Sources(services.task_paths).task(task)
+    chosen.MergeFrom(task_mode(services))
     # An evaluator times `torch.compile` only on a task that it loaded itself.
     if (file := Path(task.strip()).expanduser()).is_file():
         services = replace(services, tasks=file)

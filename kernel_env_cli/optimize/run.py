@@ -56,7 +56,7 @@ class Optimization:
         judge = Judge.of(described) or Judge()
         async with AsyncEvaluatorClient(self.services.evaluator) as evaluator:
             await self._audit(evaluator)
-            with claim(self.out, self.task.source, judge, self.lines) as search:
+            with claim(self.out, self.task, judge, self.lines) as search:
                 _tell(f"Optimizing {self.task.id}, judged by {judge}.")
                 if search.turns:
                     _tell(f"Resuming after {search.turns:,} turns. {_standing(search)}")

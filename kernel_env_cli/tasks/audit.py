@@ -55,10 +55,18 @@ class Outcome:
     inputs: list[dict[str, object]] = field(default_factory=list)
     weights: list[dict[str, object]] = field(default_factory=list)
     outputs: list[dict[str, object]] = field(default_factory=list)
+    workloads: list[dict[str, object]] = field(default_factory=list)
+    gradients: list[str] = field(default_factory=list)
+    readable_inputs: list[str] = field(default_factory=list)
 
 
-def run_audit(address: str, entries: Sequence[TaskEntry], *, as_json: bool, record_only: bool) -> int:
-    """Audits the tasks, prints what it finds, and gives the command's exit status."""
+def run_audit(
+    address: str, entries: Sequence[TaskEntry], template: DescribeTaskRequest, *, as_json: bool
+) -> int:
+    """Audits the tasks, prints what it finds, and gives the command's exit status.
+
+    `template` is merged into each task's request.
+    """
     outcomes: dict[str, Outcome] = {}
 
     def finished(outcome: Outcome) -> None:
@@ -69,7 +77,7 @@ def run_audit(address: str, entries: Sequence[TaskEntry], *, as_json: bool, reco
 
     try:
         with progress_bar("Auditing", len(entries)) as advance:
-            asyncio.run(_audit_all(address, entries, record_only, finished))
+            asyncio.run(_audit_all(address, entries, template, finished))
     finally:
         if not as_json:
             _print_table([outcomes[entry.id] for entry in entries if entry.id in outcomes])
@@ -80,7 +88,10 @@ def run_audit(address: str, entries: Sequence[TaskEntry], *, as_json: bool, reco
 
 
 async def _audit_all(
-    address: str, entries: Sequence[TaskEntry], record_only: bool, finished: Callable[[Outcome], None]
+    address: str,
+    entries: Sequence[TaskEntry],
+    template: DescribeTaskRequest,
+    finished: Callable[[Outcome], None],
 ) -> None:
     async with AsyncEvaluatorClient(address) as evaluator:
         capabilities = await evaluator.capabilities()
@@ -90,17 +101,18 @@ async def _audit_all(
 
         async def work() -> None:
             for entry in waiting:
-                finished(await _audit_one(evaluator, entry, record_only))
+                finished(await _audit_one(evaluator, entry, template))
 
         async with asyncio.TaskGroup() as workers:
             for _ in range(min(len(entries), max(1, capabilities.concurrency))):
                 workers.create_task(work())
 
 
-async def _audit_one(evaluator: Evaluator, entry: TaskEntry, record_only: bool) -> Outcome:
+async def _audit_one(evaluator: Evaluator, entry: TaskEntry, template: DescribeTaskRequest) -> Outcome:
     start = time.monotonic()
     try:
-        request = DescribeTaskRequest(task=entry.task(), skip_audit=record_only)
+        request = DescribeTaskRequest(task=entry.task())
+        request.MergeFrom(template)
         description = await _describe(evaluator, request)
     except StatusError as error:
         broken = error.code == StatusCode.FAILED_PRECONDITION
@@ -126,6 +138,12 @@ async def _audit_one(evaluator: Evaluator, entry: TaskEntry, record_only: bool) 
         inputs=_tensors(description.inputs),
         weights=_tensors(description.weights),
         outputs=_tensors(description.outputs),
+        workloads=[
+            {"name": each.name, "hidden": each.hidden, "inputs": _tensors(each.inputs)}
+            for each in description.workloads
+        ],
+        gradients=list(description.gradients),
+        readable_inputs=list(description.readable_inputs),
     )
 
 

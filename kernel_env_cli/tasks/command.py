@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from kernel_env.service_options import EVALUATOR_FLAGS, ServiceOptions
+from kernel_env.service_options import EVALUATOR_FLAGS, TASK_MODE_FLAGS, ServiceOptions
 from kernel_env_cli.progress import progress_bar
 from kernel_env_cli.services import with_service_flags
 from kernel_env_cli.task_flags import (
@@ -82,7 +82,7 @@ def show(
 
 
 @app.command()
-@with_service_flags(*EVALUATOR_FLAGS)
+@with_service_flags(*TASK_MODE_FLAGS, *EVALUATOR_FLAGS)
 def audit(
     services: ServiceOptions,
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="[default: all]")] = None,
@@ -104,6 +104,8 @@ def audit(
     """
     from kernel_env.local import evaluator_address
     from kernel_env.task_choice import TaskChoice
+    from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest
+    from kernel_env_cli.evaluators import task_mode
     from kernel_env_cli.tasks.audit import run_audit
     from kernel_env_cli.tasks.listing import choose, load
 
@@ -111,8 +113,9 @@ def audit(
         difficulty=chosen_difficulty(level, difficulty), split=split, match=match, sample=sample, seed=seed
     )
     entries = choose(load(services.task_paths), [*(ids or ()), *(task or ())], choice)
+    template = DescribeTaskRequest(task=task_mode(services), skip_audit=record_only)
     with evaluator_address(services) as address:
-        status = run_audit(address, entries, as_json=as_json, record_only=record_only)
+        status = run_audit(address, entries, template, as_json=as_json)
     raise typer.Exit(status)
 
 

@@ -3,14 +3,23 @@ import json
 import os
 import sys
 from importlib.util import find_spec
+from unittest.mock import AsyncMock
 
 import pytest
 from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
 from env_service.kernel_tasks.catalog import load_catalog, starter_solution
+from kernel_env.service_options import ServiceOptions
+from kernel_env.task_text import shown_source
+from kernel_env.v1.task_pb2 import PRECISION_BF16
 from kernel_env.verdicts import MAX_CODE_BYTES
+from kernel_env_cli.evaluate.verdict_requests import VerdictRequests
+from kernel_env_cli.evaluators import request_template
+from kernel_env_cli.mcp.connection import Connection
 from kernel_env_cli.mcp.files import read_python_file
+from kernel_env_cli.mcp.server import Tools
+from tests.env.support import TASK, WatchedEvaluator
 from tests.support import ROOT
 
 RELU = starter_solution("starter/relu")
@@ -69,7 +78,7 @@ def test_an_agent_lists_tasks_and_gets_typed_verdicts_and_clear_errors(tmp_path)
         ]
         page = await agent.result("list_tasks", match="RELU", level=2, offset=1, limit=1)
         assert page == {"ids": ["starter/linear_relu"], "total": 2}
-        assert (await agent.result("show_task", task_id="starter/relu"))["source"] == RELU_TASK
+        assert (await agent.result("show_task", task_id="starter/relu"))["source"] == shown_source(RELU_TASK)
 
         for task in ({"task_id": "starter/relu"}, {"task_source": RELU_TASK}, {"task_path": "task.py"}):
             verdict = await agent.result("evaluate", kernel_source=RELU, **task)
@@ -93,6 +102,23 @@ def test_an_agent_lists_tasks_and_gets_typed_verdicts_and_clear_errors(tmp_path)
         assert not list(tmp_path.glob("ran*"))
 
     play(scenario, tmp_path, "--evaluator=mock", "--mock-script=script.jsonl")
+
+
+def test_an_agent_gets_each_workloads_result_and_no_hidden_size(tmp_path):
+    (tmp_path / "t.py").write_text(f"{TASK}WORKLOADS = [{{'n': 7}}]\nHIDDEN_WORKLOADS = [{{'n': 9001}}]\n")
+    evaluator, catalog = WatchedEvaluator(), load_catalog([tmp_path])
+    connection = AsyncMock(**{"get.return_value": Connection(evaluator, VerdictRequests(evaluator, True))})
+    tools = Tools(catalog, connection, request_template(ServiceOptions(precision="bf16", backward=True)))
+    shown = asyncio.run(tools.show_task(catalog.ids[0]))
+    assert ([each.name for each in shown.workloads], shown.hidden_workloads) == (["n=7"], 1)
+    assert "9001" not in shown.model_dump_json()
+    verdict = asyncio.run(tools.evaluate(kernel_source=RELU, task_id=catalog.ids[0]))
+    assert [(each.name, each.stage, each.speedup) for each in verdict.workloads] == [
+        ("n=7", "timed", 1),
+        ("", "timed", 1),
+    ]
+    [sent] = evaluator.requests
+    assert (sent.task.precision, sent.task.backward) == (PRECISION_BF16, True) and "9001" in sent.task.source
 
 
 def test_an_evaluator_that_cannot_start_is_a_tool_error_and_is_tried_again(tmp_path):

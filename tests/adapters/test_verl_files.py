@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from env_service.kernel_tasks.catalog import load_catalog, starter_solution
 from kernel_env.errors import SetupError
+from kernel_env.task_text import shown_source
 from kernel_env_cli.main import app
 from kernel_env_verl.reward import compute_score
 from tests.support import mock_services, status
@@ -48,7 +49,11 @@ def test_every_task_is_written_once_and_nothing_is_overwritten(address, tmp_path
     rows, catalog = rows_in(tmp_path), load_catalog()
     assert sorted(row["reward_model"]["ground_truth"] for row in rows) == sorted(catalog.ids)
     assert len({row["extra_info"]["index"] for row in rows}) == len(rows)
-    assert catalog.task(rows[0]["extra_info"]["task_id"]).source.strip() in rows[0]["prompt"][-1]["content"]
+    assert (
+        shown_source(catalog.task(rows[0]["extra_info"]["task_id"]).source).strip()
+        in rows[0]["prompt"][-1]["content"]
+    )
+    assert not any("HIDDEN_WORKLOADS" in str(row) for row in rows)
     assert yaml.safe_load((tmp_path / "agent_loop.yaml").read_text())[0]["settings"] == {"address": address}
     assert "train.parquet exists" in write(tmp_path, address, "--level=1").stderr
     assert rows_in(tmp_path) == rows

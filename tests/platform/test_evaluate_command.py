@@ -10,10 +10,11 @@ from typer.testing import CliRunner
 
 from evaluator_service.mock import MockEvaluator
 from kernel_env.errors import StatusError
-from kernel_env.v1.task_pb2 import Finding, TaskAudit, TaskDescription
+from kernel_env.v1.task_pb2 import PRECISION_FP16, Finding, TaskAudit, TaskDescription
 from kernel_env_cli.evaluate import verdict_requests
 from kernel_env_cli.evaluate.submissions import MAX_LINE_BYTES, read_batch
 from kernel_env_cli.main import app
+from tests.env.support import TASK
 from tests.platform.helpers import COMMAND
 
 SCRIPT = [
@@ -62,6 +63,23 @@ def test_a_task_is_an_id_or_a_file(task):
         2,
     )
     assert verdict["feedback"].startswith("stage=timed")
+
+
+def test_precision_and_backward_reach_the_evaluator_and_each_workload_is_shown(folder, monkeypatch):
+    asked = []
+    for name in ("evaluate", "describe_task"):
+        method = getattr(MockEvaluator, name)
+        monkeypatch.setattr(
+            MockEvaluator, name, lambda *args, m=method: asked.append(args[1].task) or m(*args)
+        )
+    (folder / "task.py").write_text(f"{TASK}WORKLOADS = [{{'n': 7}}]\nHIDDEN_WORKLOADS = [{{'n': 9}}]\n")
+    (folder / "batch.jsonl").write_text(line("task.py"))
+    flags = ("--precision", "FP16", "--backward")
+    workloads = json.loads(evaluate("task.py", "good.py", "--json", *flags).stdout)["workloads"]
+    assert [(each["name"], each["stage"]) for each in workloads] == [("n=7", "timed"), ("", "timed")]
+    assert "Workloads: 1.00x, 1.00x (hidden)" in evaluate("--batch", "batch.jsonl", *flags).stdout
+    assert [(task.precision, task.backward) for task in asked] == [(PRECISION_FP16, True)] * 4
+    assert "use fp32, bf16, fp16" in evaluate("task.py", "good.py", "--precision", "half").stderr
 
 
 def test_a_failed_candidate_exits_with_1_and_its_text_cannot_steer_the_terminal():

@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from kernel_env.v1.env_pb2 import DescribeEnvironmentResponse
+from kernel_env.v1.evaluator_pb2 import BACKEND_GPU, GetCapabilitiesResponse
+from kernel_env.v1.task_pb2 import PRECISION_BF16
 from trainer.episode_log import EpisodeWriter
 from trainer.report.run import load_runs
 from trainer.run.episodes import Episode, LoggedTurn
@@ -76,3 +79,17 @@ def test_runs_with_no_task_in_common_or_with_other_judges_say_so(cli, tmp_path):
     second = write(tmp_path / "b" / "episodes.jsonl", TASKS[1:], judge=Judge("gpu", "A100"))
     output = cli("report", first, second)
     assert "can't be compared" in output and "not all judged alike" in output
+    assert "--precision" not in output
+
+
+def test_runs_state_their_precision_and_backward_and_differ_by_them(cli, tmp_path):
+    evaluator = GetCapabilitiesResponse(backend=BACKEND_GPU)
+    modes = {"plain": {}, "half": {"precision": PRECISION_BF16}, "both": {"backward": True}}
+    judges = {
+        name: Judge.of(DescribeEnvironmentResponse(evaluator=evaluator, **modes[name])) for name in modes
+    }
+    assert [judge.cast for judge in judges.values()] == ["", "bf16", ""]
+    plain, half, both = (write(tmp_path / n / "episodes.jsonl", TASKS, judge=judges[n]) for n in judges)
+    for other, stated in ((half, "precision: bf16"), (both, "forward and backward")):
+        output = cli("report", plain, other)
+        assert output.count(stated) == 1 and "the same --precision and --backward" in output

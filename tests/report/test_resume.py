@@ -3,13 +3,13 @@ import signal
 import subprocess
 import sys
 import threading
-from importlib.resources import files
 from pathlib import Path
 
 import psutil
 import pytest
 
 from kernel_env.errors import SetupError
+from tests.env.support import TASK
 from trainer.scoring.run import open_run
 from trainer.scoring.settings import Settings
 
@@ -104,7 +104,7 @@ def with_own_services(cli, endpoint, out):
 
 
 def test_an_edit_to_any_scored_kernel_task_is_refused(with_own_services, lines, tmp_path):
-    source = (files("env_service.kernel_tasks") / "starter" / "level1" / "relu.py").read_text()
+    source = TASK + "HIDDEN_WORKLOADS = [{'rows': 3}]\n"
     (tmp_path / "tasks" / "level1").mkdir(parents=True)
     for name in "abc":
         (tmp_path / "tasks" / "level1" / f"{name}.py").write_text(source)
@@ -115,6 +115,8 @@ def test_an_edit_to_any_scored_kernel_task_is_refused(with_own_services, lines, 
         source.replace("torch.relu", "torch.tanh")
     )
     assert f"the prompt for {before[-1]['task_id']} is not" in with_own_services(*flags, status=2)
+    (tmp_path / "tasks" / f"{before[-1]['task_id']}.py").write_text(source.replace("'rows': 3", "'rows': 5"))
+    assert f"{before[-1]['task_id']} was edited" in with_own_services(*flags, status=2)
     assert lines() == before
 
 

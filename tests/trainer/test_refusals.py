@@ -9,11 +9,16 @@ import pytest
 from transformers import PreTrainedModel
 from typer.testing import CliRunner
 
+from kernel_env.env_client import EnvClient
 from kernel_env.errors import SetupError
+from kernel_env.task_choice import TaskChoice
 from kernel_env_cli.main import app
+from trainer.run.judge import Judge
 from trainer.run.record import hold
+from trainer.run_folder import check_folder
 from trainer.tiny_model import build_tiny_model
 from trainer.training import arguments, train
+from trainer.training.draws import with_chosen_tasks
 
 
 @pytest.fixture
@@ -43,6 +48,9 @@ def refusal(tiny, address, tmp_path, monkeypatch):
         ("--set trl.loss_type=nonsense", "loss_type"),
         ("--set task_ids=[starter/relu,nope]", "no task 'nope'"),
         ("--set max_reply_tokens=8192", "don't fit in a window of 8192"),
+        ("--match nothing", "the filters leave none"),
+        ("--task starter/relu --sample 2", "either task_ids"),
+        ("--precision bf16 --backward", "--backward, --precision can't change the running service"),
         ("--environment chess", "chess"),
         ("--rubric kevin", "--rubric can't change the running service"),
         ("--warm-start /dev/null/none", "no such file or folder"),
@@ -82,6 +90,13 @@ def test_a_model_without_a_chat_template_is_refused_before_any_weights_load(refu
     assert "has no chat template" in refusal("--model", name)
 
 
+def test_match_and_sample_choose_what_the_tasks_command_would_list(configure, address):
+    with EnvClient(address) as env:
+        listed = TaskChoice(split="train", match="norm", sample=2, seed=3).of(env.list_tasks())
+        chosen = with_chosen_tasks(configure(task_ids=(), match="NORM", sample=2, seed=3), env)
+    assert len(listed) == 2 and set(chosen.task_ids) == {task.id for task in listed}
+
+
 def test_an_earlier_run_is_never_overwritten(refusal, tmp_path):
     (tmp_path / "run" / "checkpoint-5").mkdir(parents=True)
     assert "holds an earlier run: give --resume" in refusal()
@@ -107,6 +122,9 @@ def test_a_run_resumes_only_as_what_it_was_and_only_from_a_checkpoint(configure,
     for change in ({"environment": "sql"}, {"lora_rank": 2}, {"model": "m"}, {"warm_start": tmp_path}):
         with pytest.raises(SetupError, match=f"other settings .{min(change)} was"):
             train(replace(config, steps=2, **change))
+    for name, value in {"precision": "bf16", "backward": True}.items():
+        with pytest.raises(SetupError, match=f"other settings .{name} was"):
+            check_folder(config, Judge("mock", **{name: value}))
     with hold(config.out), pytest.raises(SetupError, match="another run is writing"):
         train(config)
     shutil.rmtree(config.out / "checkpoint-1")

@@ -1,12 +1,13 @@
 """What a search keeps in its folder, and what a resumed one does with it."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
 from kernel_env.errors import SetupError
+from kernel_env.task_text import task_digest
+from kernel_env.v1.task_pb2 import KernelTask
 from trainer.episode_log import ROLLOUT_LOGS, SCORING_LOG, read_episodes
 from trainer.optimize.search import Search
 from trainer.run.judge import Judge
@@ -24,7 +25,7 @@ RESULT_FILE = "result.json"
 
 
 @contextmanager
-def claim(folder: Path, task_source: str, judge: Judge, lines: int) -> Iterator[Search]:
+def claim(folder: Path, task: KernelTask, judge: Judge, lines: int) -> Iterator[Search]:
     """Holds the folder, and yields the search so far. Only the task and the judge must be as they were."""
     with hold(folder):
         if any(
@@ -35,7 +36,7 @@ def claim(folder: Path, task_source: str, judge: Judge, lines: int) -> Iterator[
         search = Search(lines, set(read_record(result).get("rejected", ())) if result.exists() else set())
         for episode in read_episodes(log) if log.exists() else ():
             search.note(episode)
-        settings = {"task_sha": hashlib.sha256(task_source.encode()).hexdigest(), **asdict(judge)}
+        settings = {"task_sha": task_digest(task), **asdict(judge)}
         if search.turns:
             refuse_changes(record, settings)
         write_record(record, settings)

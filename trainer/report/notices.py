@@ -46,6 +46,8 @@ def notices(comparison: Comparison) -> Iterator[str]:
         yield f"Figures are of the {shared} that every run scored."
     if len({frozenset(run.summary.judges) for run in runs if run.summary.judges}) > 1:
         yield "The runs were not all judged alike, so a difference may come from the judge and not the model."
+    if len({(judge.cast, judge.backward) for run in runs for judge in run.summary.judges}) > 1:
+        yield "The tasks were not all run with the same --precision and --backward, so the work differs too."
 
 
 def _incomplete(summary: Summary) -> str:

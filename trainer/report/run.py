@@ -145,8 +145,8 @@ def _brought_up_to_date(episode: Episode, settings: dict[str, Any]) -> Episode:
         episode = episode.with_error(_LOGGED_HOST.sub("the endpoint", episode.error))
     backends = (backend_of(turn.gpu_id) for turn in episode.turns if turn.gpu_id)
     if not episode.judge and (backend := next(backends, None)):
-        rules = {name: str(settings.get(name, "")) for name in ("policy", "baseline")}
-        episode = replace(episode, judge=Judge(backend, **rules))
+        policy, baseline = (str(settings.get(name, "")) for name in ("policy", "baseline"))
+        episode = replace(episode, judge=Judge(backend, policy=policy, baseline=baseline))
     return episode
 
 

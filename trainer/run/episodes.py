@@ -132,8 +132,9 @@ class Episode:
     trained_on: StrictBool = False
     # The system message before the prompt, if the environment gave one.
     system: str = ""
-    # A kernel task's Python, which an export falls back on.
+    # A kernel task's Python, which an export falls back on, and the modules beside it.
     task_source: str = ""
+    task_modules: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def from_reset(
@@ -148,6 +149,7 @@ class Episode:
             prompt=observation.text,
             system=observation.system,
             task_source=shown.task_source if shown else "",
+            task_modules=dict(shown.task_modules) if shown else {},
             discount=observation.discount if observation.HasField("discount") else None,
             step=step,
             index=index,
@@ -178,7 +180,7 @@ class Episode:
             )
             for turn in self.turns
         )
-        return replace(self, prompt="", system="", task_source="", turns=turns)
+        return replace(self, prompt="", system="", task_source="", task_modules={}, turns=turns)
 
     @property
     def level(self) -> str:

@@ -7,10 +7,12 @@ from kernel_env.backends import backend_name
 from kernel_env.service_options import INTERPRETER, MOCK
 from kernel_env.v1.env_pb2 import DescribeEnvironmentResponse
 from kernel_env.v1.verdict_pb2 import Baseline, Policy
+from kernel_env.verdicts import precision_name
 
 GPU = "gpu"
-# How the evaluator runs both baselines; see `Baseline` in verdict.proto.
-PRECISION = "the task's own dtypes, with TF32 on"
+_OWN_DTYPES = "the task's own dtypes"
+# How a GPU runs both baselines; see `Baseline` in verdict.proto.
+_TF32 = ", with TF32 on"
 _STAND_INS = {
     MOCK: "the mock evaluator (nothing was run)",
     INTERPRETER: "Triton's interpreter (nothing was timed)",
@@ -29,8 +31,10 @@ class Judge:
     policy: str = ""
     # What speedups are measured against: "eager" or "compile".
     baseline: str = ""
-    # The number formats that the baseline ran in.
+    # The number formats that tasks ran in, such as "bf16, with TF32 on".
     precision: str = ""
+    # Gradients were checked too, and forward plus backward was timed.
+    backward: bool = False
 
     @classmethod
     def of(cls, described: DescribeEnvironmentResponse) -> Self | None:
@@ -38,15 +42,21 @@ class Judge:
         if not described.HasField("evaluator"):
             return None
         evaluator = described.evaluator
-        backend = backend_name(evaluator.backend)
+        backend, cast = backend_name(evaluator.backend), precision_name(described.precision)
         return cls(
             backend=backend,
             card=", ".join(sorted({gpu.name for gpu in evaluator.gpus})) if backend == GPU else "",
             triton="" if backend == MOCK else evaluator.triton_version,
             policy=Policy.Name(described.policy).removeprefix("POLICY_").lower(),
             baseline=Baseline.Name(described.baseline).removeprefix("BASELINE_").lower(),
-            precision=PRECISION if backend == GPU else "",
+            precision=(cast or _OWN_DTYPES) + _TF32 if backend == GPU else cast,
+            backward=described.backward,
         )
+
+    @property
+    def cast(self) -> str:
+        """What `--precision` named, such as "bf16". Empty if tasks kept their own dtypes."""
+        return self.precision.removesuffix(_TF32).removeprefix(_OWN_DTYPES)
 
     @property
     def is_stand_in(self) -> bool:
@@ -61,7 +71,8 @@ class Judge:
             "precision:": self.precision,
         }
         name = _STAND_INS.get(self.backend) or self.card or "a GPU that the log does not name"
-        return "; ".join([name, *(f"{label} {value}" for label, value in facts.items() if value)])
+        stated = [f"{label} {value}" for label, value in facts.items() if value]
+        return "; ".join([name, *stated, *["forward and backward"] * self.backward])
 
 
 def backend_of(gpu_id: str) -> str:

@@ -23,10 +23,10 @@ def refuse_changed_tasks(
     check_service: Callable[[], None],
     scored: Iterable[Episode],
 ) -> None:
-    """Starts an episode on each task that has been scored, and compares its prompt with the logged one."""
+    """Starts an episode on each task that has been scored, and compares it with the logged one."""
 
-    def prompts(session: Session, episodes: Iterable[Episode]) -> list[tuple[str, str]]:
-        """For each episode's task, the system message and the prompt."""
+    def start(session: Session, episodes: Iterable[Episode]) -> list[Episode]:
+        """A new episode on the task of each."""
         answers = [
             session.reset(each.task_id, environment=settings.environment, max_turns=settings.max_turns)
             for each in episodes
@@ -34,7 +34,7 @@ def refuse_changed_tasks(
         while wait(answers, _POLL_S).not_done:
             check_service()
         try:
-            return [(answer.result().system, answer.result().text) for answer in answers]
+            return [Episode.from_reset(answer.result(), settings.environment) for answer in answers]
         except StatusError as error:
             if error.retryable:
                 raise
@@ -44,20 +44,27 @@ def refuse_changed_tasks(
 
     with EnvClient(address) as env, env.session() as session:
         for batch in batched(_one_of_each_task(scored, served.judge), _AT_ONCE):
-            now = prompts(session, batch)
-            differing = [
-                (each, text)
-                for each, text in zip(batch, now, strict=True)
-                if text != (each.system, each.prompt)
-            ]
-            again = prompts(session, (episode for episode, _ in differing))
+            pairs = list(zip(batch, start(session, batch), strict=True))
+            differing = [(logged, now) for logged, now in pairs if now.opening() != logged.opening()]
+            again = start(session, (episode for episode, _ in differing))
             # An environment that words each prompt afresh gives two new ones, and can't be checked this way.
             for (episode, first), second in zip(differing, again, strict=True):
-                if first == second:
+                if first.opening() == second.opening():
                     raise SetupError(
                         f"the prompt for {episode.task_id} is not the one that this run began with, so the "
                         "task, or the rules that the prompt states, changed: undo that, or give another --out"
                     )
+            # A prompt does not show the hidden workloads. Earlier releases logged no source.
+            for logged, now in pairs:
+                if logged.task_source and _python_of(logged) != _python_of(now):
+                    raise SetupError(
+                        f"the task {logged.task_id} was edited since this run began: "
+                        "undo that, or give another --out"
+                    )
+
+
+def _python_of(episode: Episode) -> tuple[str, dict[str, str]]:
+    return episode.task_source, episode.task_modules
 
 
 def _one_of_each_task(scored: Iterable[Episode], judge: Judge | None) -> Iterable[Episode]:

@@ -22,6 +22,7 @@ from trainer.rollout_func import as_task, prompt_room, task_dataset
 from trainer.rollouts import PlayOptions, start_episode
 from trainer.run.judge import Judge
 from trainer.training import arguments, phases
+from trainer.training.draws import with_chosen_tasks
 from trainer.training.gpus import Placement, place
 from trainer.training.launch import launch
 
@@ -45,14 +46,18 @@ def train(config: TrainConfig) -> Path:
     best = phases.warm_start_episodes(config) if warms_up else []
 
     with _env_service(config, placement) as address:
-        config = replace(config, env=address)
+        with EnvClient(address, retry_for_s=config.retry_for_s) as client:
+            judge = Judge.of(client.describe_environment(config.environment))
+            _refuse_unnamed_stand_in(config, judge)
+            run_folder.check_folder(config, judge)
+            config = replace(with_chosen_tasks(config, client), env=address)
         todo: list[phases.Phase] = []
         if config.steps:
             _check_tasks(config, chat, address)
             todo.append(phases.run_grpo)
         if best:
             todo.insert(0, partial(phases.run_warm_start, phases.warm_start_examples(config, chat, best)))
-        with run_folder.claim(config):
+        with run_folder.claim(config, judge):
             run_folder.set_aside_after(config.out, run_folder.last_step(config.out))
             for phase in todo:
                 if launched:
@@ -69,14 +74,11 @@ def _env_service(config: TrainConfig, placement: Placement) -> Iterator[str]:
         options = replace(options, gpus=",".join(map(str, placement.evaluator)))
         log.info("sharing the GPUs", trainer=placement.trainer, evaluator=placement.evaluator)
     with env_address(config.env, options) as address:
-        _refuse_unnamed_stand_in(config, address)
         yield address
 
 
-def _refuse_unnamed_stand_in(config: TrainConfig, address: str) -> None:
+def _refuse_unnamed_stand_in(config: TrainConfig, judge: Judge | None) -> None:
     """A model can fake the rewards of the interpreter and the mock, so neither is ever a silent default."""
-    with EnvClient(address, retry_for_s=config.retry_for_s) as client:
-        judge = Judge.of(client.describe_environment(config.environment))
     if judge and judge.is_stand_in and judge.backend != config.services.stand_in:
         raise SetupError(
             f"no GPU would judge the kernels, but the {judge.backend}, whose rewards a model can fake. "
