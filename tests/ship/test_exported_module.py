@@ -8,14 +8,17 @@ import importlib
 import io
 import sys
 import textwrap
+import unittest
 from itertools import count
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from trainer.export.folder import export_kernels
 from trainer.report.kernels import BestKernel
 from trainer.run.episodes import Episode, LoggedTurn
+from trainer.run.judge import Judge
 
 NUMBERS = count()
 LINEAR = ("self.linear = nn.Linear(n, n)", "return self.linear(x) * 3")
@@ -42,11 +45,19 @@ def export(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     monkeypatch.syspath_prepend(tmp_path)
 
-    def run(task, kernel, arguments="x", inputs="torch.randn(4, 8)", gpu_id="GPU-1"):
+    def run(
+        task, kernel, arguments="x", inputs="torch.randn(4, 8)", gpu_id="GPU-1", more="", modules=(), **judged
+    ):
         source = module_source("Model", *task, arguments)
-        source += f"def get_inputs():\n    return [{inputs}]\ndef get_init_inputs():\n    return [8]\n"
+        source += f"def get_inputs():\n    return [{inputs}]\ndef get_init_inputs():\n    return [8]\n{more}"
         turn = LoggedTurn(code=module_source("ModelNew", *kernel, arguments), correct=True, gpu_id=gpu_id)
-        episode = Episode(task_id=f"shipped{next(NUMBERS)}", task_source=source, turns=(turn,))
+        episode = Episode(
+            task_id=f"shipped{next(NUMBERS)}",
+            task_source=source,
+            task_modules=dict(modules),
+            judge=Judge(**judged),
+            turns=(turn,),
+        )
         [package] = export_kernels(BestKernel.candidates("run", 0, episode), tmp_path).written
         importlib.invalidate_caches()
         return importlib.import_module(package.name)
@@ -298,3 +309,143 @@ def test_a_kernel_that_nothing_ran_or_that_has_no_gpu_is_never_imported(export, 
     assert_runs("mock evaluator", export(DOUBLE, broken, gpu_id="mock").ModelNew(8), torch.randn(4, 8))
     monkeypatch.delenv("TRITON_INTERPRET")
     assert_runs("not on a GPU", export(DOUBLE, broken).ModelNew(8), torch.randn(4, 8))
+
+
+def assert_own_test_passes(package):
+    tests = unittest.defaultTestLoader.loadTestsFromName(f"{package.__name__}.test_kernel")
+    result = tests.run(unittest.TestResult())
+    assert result.testsRun > 5 and result.errors + result.failures == []
+
+
+SIZES = """
+rows, width = 4, 8
+WORKLOADS = [{"rows": 6}, {"rows": 7}, {"rows": 9, "width": 3}]
+HIDDEN_WORKLOADS = [{"rows": 11, "INTERPRETER_SIZES": {"rows": 5}}]
+INTERPRETER_SIZES = {"rows": 2}
+def get_init_inputs():
+    return [width]
+"""
+# Each workload was judged with a module of its own, so a kernel may keep its first call's shape.
+KEEPS_ITS_SHAPE = ("self.shape = None", "self.shape = self.shape or x.shape\nreturn x.view(self.shape) * 2")
+
+
+@pytest.mark.parametrize(
+    ("gpu_id", "judged"),
+    [("GPU-1", {(6, 8), (7, 8), (9, 3), (11, 8)}), ("interpreter", {(2, 8), (2, 3), (5, 8)})],
+)
+def test_exactly_the_judged_workloads_reach_the_kernel(export, gpu_id, judged):
+    package = export(DOUBLE, KEEPS_ITS_SHAPE, inputs="torch.randn(rows, width)", gpu_id=gpu_id, more=SIZES)
+    for width in (8, 3):
+        model = package.ModelNew(width)
+        for rows in [*range(1, 12)] * 2:
+            assert_runs(
+                None if (rows, width) in judged else "not the judged", model, torch.randn(rows, width)
+            )
+    assert_runs("not the judged", package.ModelNew(8), torch.randn(9, 3))
+    assert (package.original.rows, package.original.width) == (4, 8)
+
+
+def test_a_shape_that_follows_the_draw_is_never_taken_for_judged(export):
+    package = export(DOUBLE, DOUBLE, inputs="torch.randn(1).expand(torch.randint(1, 2**40, ()).item())")
+    assert_runs("change with each draw", package.ModelNew(8), torch.randn(4))
+
+
+@pytest.mark.parametrize("habit", ["renamed", "renamed and reordered", "in buffers"])
+def test_a_kernel_that_was_judged_in_bf16_runs_only_in_bf16(export, habit):
+    package = export(*WEIGHT_HABITS[habit], gpu_id="interpreter", precision="bf16")
+    model, x = package.ModelNew(8), torch.randn(4, 8)
+    model.load_state_dict(randomised(package).state_dict())
+    assert_runs("not the judged ones", model, x)
+    assert "was judged as torch.bfloat16" in model.why_original(x.bfloat16())
+    assert_runs(None, model.bfloat16(), x.bfloat16())
+    assert_own_test_passes(package)
+
+
+def test_the_modules_beside_a_task_ship_with_it_under_no_global_name(export):
+    modules = {
+        "helpers": "\ufeffimport math, layers.norm\ndef twice(x):\n    return x * layers.norm.TWO",
+        "layers.norm": "from .deep.one import ONE\nimport layers.deep.one as one\nTWO = ONE + one.ONE",
+        "layers.deep": "from json import (\n    ONE as ALSO,\n)",
+        "layers.deep.one": "from json import *",
+        "json": "ONE = 1",
+    }
+    task = ("pass", "import helpers as h\nreturn h.twice(x)")
+    package = export(task, DOUBLE, gpu_id="interpreter", more="from layers import norm", modules=modules)
+    assert_runs(None, package.ModelNew(8), torch.randn(4, 8))
+    assert not {"helpers", "layers"} & sys.modules.keys()
+    assert_own_test_passes(package)
+    with pytest.raises(ValueError, match="not enough values"):
+        export(DOUBLE, DOUBLE, modules={"../outside": ""})
+
+
+SCALE = ("self.w = nn.Parameter(torch.randn(n))", "return x * self.w")
+# As a kernel would, its backward takes the gradient's memory to be contiguous.
+GRADIENTS = "g = g.as_strided([4, 8], [8, 1]); return g * w, (g * x).sum(0)"
+
+
+def scale_kernel(backward=GRADIENTS, weight="self.scale", keep="ctx.save_for_backward(x, w)"):
+    init = f"""self.scale = nn.Parameter(torch.randn(n))
+self.kept = kept = {{}}
+class Scale(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, w):
+        {keep}
+        return (x * w).view(4, 8)
+    @staticmethod
+    def backward(ctx, g):
+        x, w = ctx.saved_tensors or kept["saved"]
+        {backward}
+self.function = Scale"""
+    return init, f"return self.function.apply(x, {weight})"
+
+
+def train(forward, module):
+    """Three steps, with a gradient of stride 0, one that two branches share, and a change in place."""
+    optimiser, draws = torch.optim.SGD(module.parameters(), lr=0.01), torch.Generator().manual_seed(0)
+    x = torch.randn(4, 8, generator=draws).requires_grad_()
+    with torch.enable_grad():
+        for _ in range(3):
+            optimiser.zero_grad()
+            forward(x).sum().backward()
+            (x * 3 + checkpoint(forward, x.sin(), use_reentrant=False).relu_()).square().sum().backward()
+            optimiser.step()
+    return x.grad, module.state_dict()
+
+
+@pytest.mark.parametrize("backward", [GRADIENTS, "gw = (g * x).sum(0); return g.mul_(w), gw"])
+def test_a_kernel_that_was_judged_with_its_backward_trains_as_the_original_does(export, backward):
+    package = export(SCALE, scale_kernel(backward), gpu_id="interpreter", backward=True)
+    model, reference = package.ModelNew(8), randomised(package)
+    model.load_state_dict(reference.state_dict())
+    x = torch.randn(4, 8, requires_grad=True)
+    with torch.enable_grad():
+        checkpoint(model, x, use_reentrant=False).sum().backward()
+        assert model.why_original(x) is None and model.why_original(x.detach()) is None
+        with pytest.raises(RuntimeError, match="no second derivative"):
+            torch.autograd.grad(model(x).sum(), x, create_graph=True)
+    checks = dict(model._kernel_checks)
+    torch.testing.assert_close(train(model, model), train(reference, reference))
+    assert model._kernel_checks == checks, "a step of the optimiser needs no new check"
+    assert_runs(None, model, x.detach())
+    assert_own_test_passes(package)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "cause"),
+    [
+        (scale_kernel("return g * w, (g * x).mean(0)"), "the gradients are"),
+        (scale_kernel(weight="self.scale.detach()"), "the gradients are"),
+        (scale_kernel(keep="kept['saved'] = x, w"), "the gradients are"),
+        (scale_kernel("return g * w, x.mul_(g).sum(0)"), "second backward pass"),
+        (
+            scale_kernel(keep="w = kept.setdefault('w', w.clone()); ctx.save_for_backward(x, w)"),
+            "a change of",
+        ),
+    ],
+)
+def test_a_backward_pass_that_would_go_wrong_in_training_is_not_used(export, kernel, cause):
+    package = export(SCALE, kernel, backward=True)
+    model, reference = package.ModelNew(8), randomised(package)
+    model.load_state_dict(reference.state_dict())
+    with pytest.warns(RuntimeWarning, match=cause):
+        torch.testing.assert_close(train(model, model), train(reference, reference))

@@ -12,7 +12,7 @@ from trainer.report.kernels import BestKernel, file_names, keep_best
 from trainer.run.record import read_record, write_record
 
 INDEX_FILE = "index.json"
-_NOT_IN_INDEX = ("code", "position", "task_source")
+_NOT_IN_INDEX = ("code", "position", "task_source", "task_modules")
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,14 @@ def _export(kernel: BestKernel, package: Path, earlier: Mapping[str, Any]) -> di
     bare = package.with_suffix(".py")
     ours = {package / name: {digests[name], earlier.get("files", {}).get(name)} for name in contents}
     ours[bare] = {digests[KERNEL_FILE], earlier.get("sha256")}
-    in_the_way = [package] if package.is_symlink() or package.is_file() else []
+    folders = sorted({package / folder for name in contents for folder in Path(name).parents})
+    in_the_way = [folder for folder in folders if folder.is_symlink() or folder.is_file()]
     for path in in_the_way or [path for path in ours if not _may_write(path, ours[path])]:
         raise SetupError(
             f"left {path} alone, since it may have been edited. Move it away to export that task"
         )
-    package.mkdir(exist_ok=True)
+    for folder in folders:
+        folder.mkdir(exist_ok=True)
     for name, content in contents.items():
         (package / name).write_bytes(content)
     bare.unlink(missing_ok=True)

@@ -3,13 +3,13 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 from kernel_env.service_options import INTERPRETER, MOCK
 from trainer.run.episodes import Episode, LoggedTurn
-from trainer.run.judge import GPU, backend_of
+from trainer.run.judge import GPU, Judge, backend_of
 
 _MAX_STEM_CHARS = 100
 # What the judge allows a task with a matmul at least. It stands in where a log has no trials.
@@ -40,10 +40,15 @@ class BestKernel:
     tolerance: float
     # Empty if the log does not hold it.
     task_source: str
+    task_modules: Mapping[str, str]
+    # As `Judge.cast` and `Judge.backward`.
+    precision: str
+    backward: bool
 
     @classmethod
     def candidates(cls, run: str, position: int, episode: Episode) -> Iterator[Self]:
         """The episode's correct kernels. Their verdicts hold even if a later turn met a fault."""
+        judge = episode.judge or Judge()
         for number, turn in enumerate(episode.turns, 1):
             if turn.correct and turn.code:
                 yield cls(
@@ -60,6 +65,9 @@ class BestKernel:
                     backend=backend_of(turn.gpu_id) or (GPU if turn.speedup else INTERPRETER),
                     tolerance=_tolerance(turn),
                     task_source=_task_source(episode),
+                    task_modules=episode.task_modules,
+                    precision=judge.cast,
+                    backward=judge.backward,
                 )
 
     @property

@@ -1,9 +1,11 @@
 """Builds the kernel for a module's present weights, and checks it against the original."""
 
 import copy
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,12 +14,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .compare import copied, difference, tensors_in
-from .judgement import PLAIN_VALUES, Judgement
+from .judgement import PLAIN_VALUES, Judgement, Workload
 from .state import other_setting
-from .weights import named_tensors, watched, with_weights
+from .training import Call, change_parameters, tie, with_judged_gradients
+from .weights import is_alike, named_tensors, point_at, watched, with_weights
 
-# Triton and the kernel's author may both count on the alignment that torch gives a new tensor.
-ALIGNMENT_BYTES = 16
+# A kernel with the module's weights, and the name of the module's tensor that went into each of its own.
+_Reading = tuple[torch.nn.Module, dict[str, str]]
 
 
 class NotJudged(Exception):
@@ -32,13 +35,17 @@ class Mismatch(Exception):
 class Check:
     """The check of one module, at one call. Run it under `judged_conditions`."""
 
-    judgement: Judgement
+    workload: Workload
     module: torch.nn.Module
     init_arguments: Sequence[Any]
     inputs: Sequence[Any]
     device: torch.device
 
-    def passed_kernel(self) -> Callable[..., Any]:
+    @property
+    def judgement(self) -> Judgement:
+        return self.workload.judgement
+
+    def passed_kernel(self, with_gradients: bool) -> Callable[..., Any]:
         """What to call in place of the original. The module and the inputs are left as they were."""
         weights = named_tensors(self.module)
         if any(tensor.is_inference() for tensor in weights.values()):
@@ -47,32 +54,76 @@ class Check:
                 "build and move the module outside it"
             )
         judged, sources = watched(lambda: self._build(self.judgement.task.Model))
-        if found := other_setting(self.module, judged):
+        if found := other_setting(self.module, self.judgement.cast_weights(judged)):
             raise NotJudged(found)
         written = self._written_tensors(judged)
         del judged
         with torch.device(self.device):
             kind = self.judgement.kernel_class()
+
+        def readings() -> Iterator[_Reading]:
+            for kernel, names in with_weights(lambda: self._build(kind), sources, weights):
+                yield self.judgement.cast_weights(kernel), names
+
         failures = []
-        for kernel, names in with_weights(lambda: self._build(kind), sources, weights):
-            own = named_tensors(kernel)
-            pairs = [(own[name], weights[source], source in written) for name, source in names.items()]
-            # The kernel has to update the module's own statistics and caches, so those are shared at once.
-            for target, source, is_written in pairs:
-                if is_written:
-                    _share(target, source)
+        for index, reading in enumerate(readings()):
             try:
-                with _restoring([weights[name] for name in written]):
-                    copies_outputs = self._compare(kernel, written)
+                if not with_gradients:
+                    return self._for_inference(reading, written)
+                copies_gradients = self._compare_training(reading)
             except Mismatch as failure:
                 failures.append(str(failure))
                 continue
-            # The others are shared only now that the kernel is known to leave them alone.
-            for target, source, is_written in pairs:
-                if not is_written:
-                    _share(target, source)
-            return _with_own_outputs(kernel) if copies_outputs else kernel
+            # A new kernel, since the checked one may have kept something of the copies that it was tied to.
+            kernel, names = next(itertools.islice(readings(), index, None))
+            tie(kernel, names, self.module)
+            return with_judged_gradients(kernel, copies_gradients)
         raise Mismatch(failures[0])
+
+    def _for_inference(self, reading: _Reading, written: set[str]) -> Callable[..., Any]:
+        kernel, names = reading
+        own, weights = named_tensors(kernel), named_tensors(self.module)
+        pairs = [(own[name], weights[source], source in written) for name, source in names.items()]
+        # The kernel has to update the module's own statistics and caches, so those are shared at once.
+        for target, source, is_written in pairs:
+            if is_written:
+                _share(target, source)
+        with _restoring([weights[name] for name in written]):
+            copies_outputs = self._compare(kernel, written)
+        # The others are shared only now that the kernel is known to leave them alone.
+        for target, source, is_written in pairs:
+            if not is_written:
+                _share(target, source)
+        return _without_gradients(kernel, copies_outputs)
+
+    def _compare_training(self, reading: _Reading) -> bool:
+        """Raises `Mismatch`, or says whether the backward pass writes to the gradients that it gets."""
+        kernel, names = reading
+        tied, twin = copy.deepcopy(self.module), copy.deepcopy(self.module)
+        tie(kernel, names, tied)
+        same, writes_seeds = partial(_require_same, tolerance=self.judgement.tolerance), False
+        for when in ("", " after a change of the weights"):
+            # Both forward passes come first, as where a module is used twice in one network.
+            draws = [self.workload.draw_inputs(self.device), self.inputs]
+            ours = [Call.of(kernel, tied, draw, self.inputs) for draw in draws]
+            theirs = [
+                Call.of(partial(self.judgement.task.Model.forward, twin), twin, draw, self.inputs)
+                for draw in draws
+            ]
+            for one, other in zip(ours, theirs, strict=True):
+                same(f"outputs{when}", one.outputs, other.outputs)
+                expected = other.gradients(seeds := other.random_seeds())
+                for what in ("gradients", "gradients of a second backward pass"):
+                    same(what + when, one.gradients(given := copied(seeds)), expected)
+                    writes_seeds |= bool(difference(given, seeds, tolerance=0))
+                same(
+                    "inputs and outputs after the backward pass",
+                    (one.inputs, one.outputs),
+                    (other.inputs, other.outputs),
+                )
+            same("weights and buffers after the call", named_tensors(tied), named_tensors(twin))
+            change_parameters(tied, twin)
+        return writes_seeds
 
     def _build(self, kind: type[torch.nn.Module]) -> torch.nn.Module:
         arguments = tree_map_only(torch.Tensor, lambda t: t.to(self.device, copy=True), self.init_arguments)
@@ -84,7 +135,7 @@ class Check:
 
     def _written_tensors(self, judged: torch.nn.Module) -> set[str]:
         """The names of the module's tensors that `forward` changes. Refuses a mode that was not judged."""
-        twin, inputs = copy.deepcopy(self.module), self.judgement.draw_inputs(self.device)
+        twin, inputs = copy.deepcopy(self.module), self.workload.draw_inputs(self.device)
         before = named_tensors(self.module)
         versions = {name: tensor._version for name, tensor in named_tensors(twin).items()}
         with _Operators() as as_it_is:
@@ -111,7 +162,7 @@ class Check:
         """Raises `Mismatch`, or says whether the kernel's outputs must be copied for the caller."""
         twin, copies_outputs = copy.deepcopy(self.module), False
         # Random inputs first, since a caller's first may be zeros. The second call also meets any cache.
-        for draw in (lambda: self.judgement.draw_inputs(self.device), lambda: copied(list(self.inputs))):
+        for draw in (lambda: self.workload.draw_inputs(self.device), lambda: copied(list(self.inputs))):
             ours = draw()
             theirs = copied(ours)
             expected, actual = self._original(twin, theirs), kernel(*ours)
@@ -120,8 +171,7 @@ class Check:
                 ("inputs after the call", ours, theirs),
                 ("buffers after the call", _picked(self.module, written), _picked(twin, written)),
             ):
-                if found := difference(one, other, self.judgement.tolerance):
-                    raise Mismatch(f"the {what} are not the original's: {found}")
+                _require_same(what, one, other, self.judgement.tolerance)
             layouts = zip(tensors_in(actual), tensors_in(expected), strict=True)
             copies_outputs |= any(b.is_contiguous() and not a.is_contiguous() for a, b in layouts)
             # Memory that outlives these names is kept by the kernel, and a later call would overwrite it.
@@ -150,16 +200,15 @@ def _picked(module: torch.nn.Module, names: set[str]) -> Mapping[str, torch.Tens
     return {name: tensors[name] for name in sorted(names)}
 
 
-def _point_at(target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
-    """Gives `target` the memory of `source`. Writes through it do not count as changes to `source`."""
-    return target.set_(source.untyped_storage(), source.storage_offset(), source.shape, source.stride())
+def _require_same(what: str, actual: Any, expected: Any, tolerance: float) -> None:
+    if found := difference(actual, expected, tolerance):
+        raise Mismatch(f"the {what} are not the original's: {found}")
 
 
 def _share(target: torch.Tensor, source: torch.Tensor) -> None:
     """Lets the kernel use the module's own tensor in place of its copy, if the two are alike in every way."""
-    ours, theirs = ((each.dtype, each.device, each.shape, each.stride()) for each in (target, source))
-    if ours == theirs and source.data_ptr() % ALIGNMENT_BYTES == 0 and torch.equal(target, source):
-        _point_at(target, source)
+    if is_alike(target, source):
+        point_at(target, source)
 
 
 @contextmanager
@@ -169,11 +218,17 @@ def _restoring(tensors: Sequence[torch.Tensor]) -> Iterator[None]:
         yield
     finally:
         for tensor, value in zip(tensors, saved, strict=True):
-            _point_at(value.new_empty(0), tensor).copy_(value)
+            point_at(value.new_empty(0), tensor).copy_(value)
 
 
-def _with_own_outputs(kernel: torch.nn.Module) -> Callable[..., Any]:
+def _without_gradients(kernel: torch.nn.Module, copies_outputs: bool) -> Callable[..., Any]:
     def copy_of(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.clone(memory_format=torch.contiguous_format)
 
-    return lambda *inputs: tree_map_only(torch.Tensor, copy_of, kernel(*inputs))
+    def call(*inputs: Any) -> Any:
+        # The kernel's own parameters must not start a graph.
+        with torch.no_grad() if torch.is_grad_enabled() else nullcontext():
+            outputs = kernel(*inputs)
+        return tree_map_only(torch.Tensor, copy_of, outputs) if copies_outputs else outputs
+
+    return call

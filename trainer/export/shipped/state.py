@@ -7,13 +7,14 @@ import torch
 from .judgement import PLAIN_VALUES
 
 # What every module has, and what the guard adds.
-_BOOKKEEPING = frozenset({*vars(torch.nn.Module()), "_init_call", "_kernel_check"})
+_BOOKKEEPING = frozenset({*vars(torch.nn.Module()), "_init_call", "_kernel_checks", "_judged_workloads"})
 
 
-def stamp(module: torch.nn.Module, tensors: list[torch.Tensor]) -> list[object]:
+def stamp(module: torch.nn.Module, tensors: list[torch.Tensor], follows_parameters: bool) -> list[object]:
     """Changes whenever a weight, a mode, an attribute or a layer does. Adds the weights to `tensors`.
 
-    It is taken on every call, so it reads no tensor's contents.
+    It is taken on every call, so it reads no tensor's contents. For a kernel that `follows_parameters`, a
+    write to one is no change.
     """
     found: list[object] = []
     layers = [module]
@@ -24,8 +25,11 @@ def stamp(module: torch.nn.Module, tensors: list[torch.Tensor]) -> list[object]:
         for value in (*layer._parameters.values(), *layer._buffers.values(), *attributes):
             if type(value) is torch.nn.Parameter or type(value) is torch.Tensor:
                 tensors.append(value)
-                # A tensor that was made in inference mode has no version, and the check refuses it.
-                found.append((value.data_ptr(), value.is_inference() or value._version))
+                if follows_parameters and type(value) is torch.nn.Parameter:
+                    found.append((value.data_ptr(), id(value)))
+                else:
+                    # A tensor that was made in inference mode has no version, and the check refuses it.
+                    found.append((value.data_ptr(), value.is_inference() or value._version))
             else:
                 found.append(_setting(value))
         layers += [child for child in layer._modules.values() if child is not None]

@@ -7,7 +7,7 @@ import os
 import statistics
 import time
 import unittest
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,6 +15,8 @@ from torch.utils._pytree import tree_map_only
 
 from . import ModelNew, original  # type: ignore[attr-defined]
 from .compare import copied, difference, tensors_in
+from .judgement import Workload, signature
+from .training import change_parameters
 from .weights import named_tensors
 
 JUDGEMENT = ModelNew.kernel_judgement
@@ -24,6 +26,9 @@ TIMED_ROUNDS = 5
 
 
 class ExportTest(unittest.TestCase):
+    # The package's ModelNew, which has more methods than a Module.
+    model: Any
+
     def setUp(self) -> None:
         if JUDGEMENT.backend == "mock":
             self.fail("only the mock evaluator judged this kernel, so it is never used")
@@ -32,13 +37,19 @@ class ExportTest(unittest.TestCase):
                 self.fail("the kernel was judged on a GPU, and there is none here to test it on")
             os.environ["TRITON_INTERPRET"] = "1"
         self.enterContext(torch.no_grad())
+        self.build(JUDGEMENT.workloads[0])
+
+    def build(self, workload: Workload) -> None:
+        """Both modules, with equal weights, and inputs for them."""
         with DEVICE:
-            self.reference = original.Model(*JUDGEMENT.init_arguments()).to(DEVICE)
-            self.model = ModelNew(*JUDGEMENT.init_arguments()).to(DEVICE)
+            self.reference, self.model = (
+                JUDGEMENT.cast_weights(kind(*workload.init_arguments()).to(DEVICE))
+                for kind in (original.Model, ModelNew)
+            )
         # Tensors that are plain attributes are in no state_dict.
         for name, tensor in named_tensors(self.model).items():
             tensor.copy_(named_tensors(self.reference)[name])
-        self.inputs = JUDGEMENT.draw_inputs(DEVICE)
+        self.inputs = workload.draw_inputs(DEVICE)
 
     def assert_same(self, inputs: list[Any]) -> None:
         """The outputs agree, and so do the inputs and the buffers after the call."""
@@ -49,31 +60,37 @@ class ExportTest(unittest.TestCase):
             results.append((module(*given), given, dict(module.state_dict())))
         self.assertIsNone(difference(results[0], results[1], JUDGEMENT.tolerance))
 
+    def original_accepts(self, inputs: list[Any]) -> bool:
+        try:
+            self.reference(*copied(inputs))
+        except (RuntimeError, ValueError, IndexError, AssertionError):
+            return False
+        self.model.load_state_dict(self.reference.state_dict())
+        return True
+
     def assert_original_runs(self, variants: Iterator[list[Any]]) -> None:
         """On the first of these inputs that the original accepts."""
         for inputs in variants:
-            try:
-                self.reference(*copied(inputs))
-            except (RuntimeError, ValueError, IndexError, AssertionError):
+            if not self.original_accepts(inputs):
                 continue
-            self.model.load_state_dict(self.reference.state_dict())
             self.assertIsNotNone(self.model.why_original(*inputs))
             self.assert_same(inputs)
             return
         self.skipTest("the original takes no such input")
 
     def test_the_kernel_runs_on_the_judged_shapes(self) -> None:
-        self.assertIsNone(self.model.why_original(*self.inputs))
-        for _ in range(3):
-            self.assert_same(JUDGEMENT.draw_inputs(DEVICE))
+        for workload in JUDGEMENT.workloads:
+            with self.subTest(workload.sizes):
+                self.build(workload)
+                if not self.original_accepts(self.inputs):
+                    self.skipTest("the original reads a global that this workload replaces")
+                self.assertIsNone(self.model.why_original(*self.inputs))
+                for _ in range(3):
+                    self.assert_same(workload.draw_inputs(DEVICE))
 
     def test_the_kernel_follows_each_state_dict(self) -> None:
         for _ in range(2):
-            for parameter in self.reference.parameters():
-                if parameter.is_floating_point():
-                    parameter.mul_(1 + torch.randn_like(parameter) / 4).add_(
-                        parameter.abs().mean() / 64 + 1e-3
-                    )
+            change_parameters(self.reference)
             self.model.load_state_dict(self.reference.state_dict())
             self.assertIsNone(self.model.why_original(*self.inputs))
             self.assert_same(self.inputs)
@@ -89,7 +106,9 @@ class ExportTest(unittest.TestCase):
             )
 
         batch = [tensor for tensor in tensors if len(tensor) == len(tensors[0])]
-        self.assert_original_runs(map(with_another_row, filter(None, [batch, tensors[:1]])))
+        judged = [workload.input_signature for workload in JUDGEMENT.workloads]
+        grown = map(with_another_row, filter(None, [batch, tensors[:1]]))
+        self.assert_original_runs(inputs for inputs in grown if signature(inputs, []) not in judged)
 
     def test_a_strided_view(self) -> None:
         def strided(tensor: torch.Tensor) -> torch.Tensor:
@@ -101,8 +120,8 @@ class ExportTest(unittest.TestCase):
 
     def test_another_dtype(self) -> None:
         tensors = [*tensors_in(self.inputs), *self.reference.parameters()]
-        if not any(tensor.dtype == torch.float32 for tensor in tensors):
-            self.skipTest("nothing is float32")
+        if not any(tensor.dtype in (torch.float32, torch.bfloat16, torch.float16) for tensor in tensors):
+            self.skipTest("nothing is a float of 16 or 32 bits")
         self.model.double()
         self.reference.double()
         wide = tree_map_only(torch.Tensor, lambda t: t.double() if t.is_floating_point() else t, self.inputs)
@@ -115,13 +134,14 @@ class ExportTest(unittest.TestCase):
         print(f"\nIn eval() it runs {_what_runs(self.model.why_original(*self.inputs))}.")
 
     def test_gradients(self) -> None:
-        def gradients(module: torch.nn.Module) -> list[Any]:
+        def gradients(module: Any) -> list[Any]:
             inputs = copied(self.inputs)
-            leaves = [tensor.requires_grad_() for tensor in tensors_in(inputs) if tensor.is_floating_point()]
-            leaves += [parameter for parameter in module.parameters() if parameter.requires_grad]
+            leaves = _leaves(module, inputs)
             torch.manual_seed(0)
             with torch.enable_grad():
-                outputs = [tensor for tensor in tensors_in(module(*inputs)) if tensor.requires_grad]
+                if JUDGEMENT.backward and module is self.model:
+                    self.assertIsNone(module.why_original(*inputs))
+                outputs = _tracked_outputs(module, inputs)
             weights = [torch.randn_like(output) for output in outputs]
             return list(torch.autograd.grad(outputs, leaves, weights, allow_unused=True)) if outputs else []
 
@@ -135,16 +155,15 @@ class ExportTest(unittest.TestCase):
         if DEVICE.type == "cpu":
             self.skipTest("without a GPU, a time would be that of Triton's interpreter")
         self.assertIsNone(self.model.why_original(*self.inputs))
-        calls = max(1, int(TIMED_FOR_S / TIMED_ROUNDS / _seconds_a_call(self.reference, self.inputs, 3)))
+        work = [_timed_work(module, self.inputs) for module in (self.reference, self.model)]
+        calls = max(1, int(TIMED_FOR_S / TIMED_ROUNDS / _seconds_a_call(work[0], 3)))
         # In turns, so that a change in the GPU's clock meets both.
-        rounds = [
-            [_seconds_a_call(module, self.inputs, calls) for module in (self.reference, self.model)]
-            for _ in range(TIMED_ROUNDS)
-        ]
+        rounds = [[_seconds_a_call(each, calls) for each in work] for _ in range(TIMED_ROUNDS)]
         before, after = (1000 * statistics.median(times) for times in zip(*rounds, strict=True))
         print(
             f"\nWall clock on {torch.cuda.get_device_name()}: original {before:.4f} ms, "
-            f"exported {after:.4f} ms a call: {before / after:.2f}x."
+            f"exported {after:.4f} ms a call{' with its backward pass' * JUDGEMENT.backward}: "
+            f"{before / after:.2f}x."
         )
 
 
@@ -152,13 +171,36 @@ def _what_runs(why_original: str | None) -> str:
     return f"the original: {why_original}" if why_original else "the kernel"
 
 
-def _seconds_a_call(module: torch.nn.Module, inputs: list[Any], calls: int) -> float:
+def _timed_work(module: torch.nn.Module, inputs: list[Any]) -> Callable[[], object]:
+    """One call, with its backward pass if that was judged."""
+    if not JUDGEMENT.backward:
+        return lambda: module(*inputs)
+    inputs = copied(inputs)
+    leaves = _leaves(module, inputs)
+    with torch.enable_grad():
+        seeds = [torch.randn_like(output) for output in _tracked_outputs(module, inputs)]
+    return torch.enable_grad()(
+        lambda: torch.autograd.grad(_tracked_outputs(module, inputs), leaves, seeds, allow_unused=True)
+    )
+
+
+def _leaves(module: torch.nn.Module, inputs: list[Any]) -> list[torch.Tensor]:
+    """Makes the float inputs need gradients, and gives them with the parameters that do."""
+    floats = [tensor.requires_grad_() for tensor in tensors_in(inputs) if tensor.is_floating_point()]
+    return floats + [parameter for parameter in module.parameters() if parameter.requires_grad]
+
+
+def _tracked_outputs(module: torch.nn.Module, inputs: list[Any]) -> list[torch.Tensor]:
+    return [tensor for tensor in tensors_in(module(*inputs)) if tensor.requires_grad]
+
+
+def _seconds_a_call(work: Callable[[], object], calls: int) -> float:
     """With Python's time and the guard's, as a program would meet it."""
-    module(*inputs)
+    work()
     torch.cuda.synchronize()
     start = time.perf_counter()
     for _ in range(calls):
-        module(*inputs)
+        work()
     torch.cuda.synchronize()
     return (time.perf_counter() - start) / calls
 

@@ -16,6 +16,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .compare import tensors_in
 
+# Triton and the kernel's author may both count on the alignment that torch gives a new tensor.
+ALIGNMENT_BYTES = 16
 _RANDOM, _ONES, _ZEROS, _OTHER = "random", "ones", "zeros", "other"
 
 Build = Callable[[], torch.nn.Module]
@@ -30,6 +32,17 @@ def named_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
         if isinstance(value, torch.Tensor)
     }
     return dict(module.named_parameters()) | dict(module.named_buffers()) | attributes
+
+
+def is_alike(target: torch.Tensor, source: torch.Tensor) -> bool:
+    """Whether a kernel that has `target` could use `source` in its place."""
+    ours, theirs = ((each.dtype, each.device, each.shape, each.stride()) for each in (target, source))
+    return ours == theirs and source.data_ptr() % ALIGNMENT_BYTES == 0 and torch.equal(target, source)
+
+
+def point_at(target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    """Gives `target` the memory of `source`. Writes through it do not count as changes to `source`."""
+    return target.set_(source.untyped_storage(), source.storage_offset(), source.shape, source.stride())
 
 
 @dataclass
