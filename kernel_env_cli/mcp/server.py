@@ -39,7 +39,7 @@ _INSTRUCTIONS = (
     "Judges Triton kernels against PyTorch modules. A task is Python that defines the nn.Module `Model`, "
     "`get_inputs()` and `get_init_inputs()`, the last two giving lists of arguments. A kernel is Python that "
     "defines `ModelNew`, with Model's arguments and parameter names, whose forward launches @triton.jit "
-    "kernels. Each must be one file that imports only installed packages. forward can't read tensors' values "
+    "kernels. It must be one file that imports only installed packages. forward can't read tensors' values "
     "on the host, except those of small integer inputs. "
     "Call `evaluate`, read its feedback, and improve the kernel. "
 )
