@@ -93,7 +93,11 @@ def load_catalog(paths: Sequence[Path | str] = ()) -> Catalog:
         tasks = [item for item in found if isinstance(item, TaskEntry)]
         left_out = [item for item in found if isinstance(item, Skipped)]
         if not tasks:
-            nothing = "it is empty" if Path(path).is_file() else "it has no .py, .jsonl or .parquet file"
+            nothing = (
+                "it is empty"
+                if Path(path).is_file()
+                else "it has no .py, .jsonl or .parquet file, and no definition"
+            )
             why = Catalog([], left_out).skipped_notes()[:3] or [nothing]
             raise StatusError(StatusCode.INVALID_ARGUMENT, f"no tasks in {path}: {'; '.join(why)}")
         entries += tasks

@@ -1,13 +1,13 @@
 """Tasks from JSON Lines and Parquet, with the columns that public training sets use."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
 from env_service.kernel_tasks.entry import Skipped, TaskEntry, level_named
-from env_service.text_files import refuse_wide_encoding
+from env_service.kernel_tasks.json_files import json_rows
+from env_service.kernel_tasks.published import files as published
 
 TABLE_SUFFIXES = (".jsonl", ".ndjson", ".parquet")
 
@@ -29,7 +29,7 @@ _NAME_COLUMNS = ("name", "op_name")
 _NAME_HALVES = ("extra_info.problem_id", "extra_info.problem_name")
 _LEVEL_COLUMNS = ("level", "level_id", "extra_info.level")
 _CLASS_COLUMNS = ("entry_point", "extra_info.entry_point")
-_WANTED = {"modules"} | {
+_WANTED = {"modules", *published.COLUMNS} | {
     column.partition(".")[0]
     for column in SOURCE_COLUMNS + _ID_COLUMNS + _NAME_COLUMNS + _LEVEL_COLUMNS + _CLASS_COLUMNS
 }
@@ -49,7 +49,7 @@ def get_init_inputs(by_keyword=get_init_inputs):
 
 def read_table(path: Path) -> Iterator[TaskEntry | Skipped]:
     """A bad row costs only itself, and a row that repeats an earlier one's id and source is dropped."""
-    rows = _parquet_rows(path) if path.suffix.lower() == ".parquet" else _json_rows(path)
+    rows = _parquet_rows(path) if path.suffix.lower() == ".parquet" else json_rows(path)
     ids: set[str] = set()
     seen: set[tuple[str, str]] = set()
     try:
@@ -60,6 +60,9 @@ def read_table(path: Path) -> Iterator[TaskEntry | Skipped]:
                 continue
             cells = _cells(row)
             source = _source(cells)
+            if source is None and published.is_definition(row):
+                yield from published.in_row(row, path, origin)
+                continue
             if source is None:
                 yield Skipped(origin, f"no task with `get_inputs` in any of {', '.join(SOURCE_COLUMNS)}")
                 continue
@@ -74,21 +77,6 @@ def read_table(path: Path) -> Iterator[TaskEntry | Skipped]:
             yield TaskEntry(task_id, level, origin, source.__str__, partial(_modules_in, modules))
     except (OSError, ValueError) as error:
         yield Skipped(str(path), str(error))
-
-
-def _json_rows(path: Path) -> Iterator[tuple[int, Mapping[str, object] | str]]:
-    """Each line's number, with its object or with what is wrong."""
-    with path.open("rb") as lines:
-        refuse_wide_encoding(lines.peek())
-        for number, line in enumerate(lines, 1):
-            try:
-                if not (text := line.decode("utf-8-sig").strip()):
-                    continue
-                row = json.loads(text)
-            except (ValueError, RecursionError) as error:
-                yield number, f"not JSON in UTF-8 ({error})"
-            else:
-                yield number, row if isinstance(row, dict) else "not a JSON object"
 
 
 def _parquet_rows(path: Path) -> Iterator[tuple[int, Mapping[str, object] | str]]:
