@@ -15,6 +15,7 @@ SHOWN_WORKLOADS = 5
 # All that a task may have.
 MAX_WORKLOADS = 128
 _MADE_UP_WORKLOADS = 4
+_TIMEABLE_BYTES = 16 << 20
 # The global that holds a workload's tensors from its safetensors file.
 CAPTURED = "CAPTURED"
 
@@ -64,8 +65,9 @@ class Draft:
     def workloads(self, *, every: bool) -> Workloads:
         """A spread of the published workloads, or with `every`, all that can run."""
         usable, refusal = self._usable()
-        wanted = min(MAX_WORKLOADS if every else SHOWN_WORKLOADS + 1, len(usable))
-        chosen = [self._globals(each) for each in _spread(usable, wanted)]
+        chosen = [
+            self._globals(each) for each in (_spread(usable, MAX_WORKLOADS) if every else self._few(usable))
+        ]
         note = f"{len(chosen)} of the {len(self._published)} published workloads."
         # Other code may tie the axes together in ways that only the published sizes respect.
         keeps_sizes = bool(self._only_captured or (self.custom and self._published))
@@ -79,7 +81,7 @@ class Draft:
             ]
             note = f"{note[:-1]}, then made-up sizes." if usable else "These sizes are made up."
         if not chosen:
-            raise ValueError(refusal or "no sizes were found that meet its constraints")
+            raise ValueError(refusal or self._sizes.why_none_made_up())
         interpreted = [self._for_interpreter(sizes, keeps_sizes) for sizes in small[:2]]
         if any(CAPTURED in each for each in (*chosen, *interpreted)):
             for each in (*chosen, *interpreted):
@@ -118,6 +120,14 @@ class Draft:
         return [each for each in ordered if self._sizes.can_be_recorded(self._axes(each))] or ordered[
             :1
         ], refusal
+
+    def _few(self, usable: list[Workload]) -> list[Workload]:
+        """Most published workloads are too small to time, and a task of mostly those is never drawn."""
+        small = [each for each in usable if self._sizes.weight(self._axes(each)) < _TIMEABLE_BYTES]
+        large = usable[len(small) :]
+        if len(usable) <= SHOWN_WORKLOADS + 1 or len(small) <= 2 or len(large) <= 2:
+            return _spread(usable, SHOWN_WORKLOADS + 1)
+        return _spread(small, 2) + _spread(large, SHOWN_WORKLOADS - 1)
 
     def _distinct(self) -> int:
         return len({str(self._axes(workload)) for workload in self._published})

@@ -20,7 +20,7 @@ _MAX_ADDED_BYTES = 1 << 30
 _INTERPRETER_BYTES = 1 << 20
 # Sequences and tokens, growing, with odd sizes among them.
 _STEPS = (
-    *((2, 5), (3, 7), (4, 16), (5, 33), (8, 64), (7, 129), (16, 256), (13, 515)),
+    *((2, 3), (3, 7), (4, 16), (5, 33), (8, 64), (7, 129), (16, 256), (13, 515)),
     *((16, 1024), (31, 2051), (32, 4096), (61, 8191), (64, 16384)),
 )
 _BATCH = re.compile(r"batch(_size)?|num_seqs|B|bs")
@@ -85,6 +85,9 @@ class Sizes:
             if self._bytes(each) - self._bytes(valid[0]) <= _MAX_ADDED_BYTES and self.can_be_recorded(each)
         ]
 
+    def why_none_made_up(self) -> str:
+        return f"no valid sizes were found: {self.why_invalid(self._repaired(self._guess(*_STEPS[0])))}"
+
     def with_small_constants(self, given: Mapping[str, int]) -> dict[str, int]:
         """Shrinks constant axes for the interpreter, if all are wide and the reference names no size."""
         constants = self._definition.constants
@@ -127,7 +130,7 @@ class Sizes:
         lengths = [axis for axis in rest if axis not in batches and not _POOL.search(axis)]
         batch = sequences if lengths or sizes else tokens
         length = max(2, tokens // sequences) if batches else tokens
-        sizes |= dict.fromkeys(rest, 2 * batch + 1) | dict.fromkeys(batches, batch)
+        sizes |= dict.fromkeys(rest, batch + 2) | dict.fromkeys(batches, batch)
         sizes |= {axis: length + 8 * index for index, axis in enumerate(lengths)}
         return {axis: sizes[axis] for axis in definition.variables}
 
