@@ -17,16 +17,16 @@ from kernel_env.v1.plan_pb2 import Operator, Plan, View
 from kernel_env.v1.task_pb2 import Work
 
 # These read their first operand only where an index points.
-_LOOK_UPS = {"embedding", "gather", "index", "index_select", "take", "take_along_dim"}
+_LOOK_UPS = {"embedding", "embedding_bag", "gather", "index", "index_select", "take", "take_along_dim"}
 # These read one element of their first operand for each element of the second.
-_PICKING_LOSSES = {"nll_loss", "nll_loss_nd", "nll_loss_forward", "nll_loss2d_forward"}
+_PICKING_LOSSES = {"nll_loss", "nll_loss_nd"}
 # In place, these touch their first operand only where an index points.
 _SCATTERS = {
-    *("index_add", "index_copy", "index_fill", "index_put", "index_reduce", "_index_put_impl"),
+    *("index_add", "index_copy", "index_fill", "index_put", "index_reduce"),
     *("masked_scatter", "put", "scatter", "scatter_add", "scatter_reduce"),
 }
 # In place, these don't read what they replace.
-_OVERWRITES = {"copy", "fill", "zero", "index_copy", "index_fill", "index_put", "_index_put_impl", "scatter"}
+_OVERWRITES = {"copy", "fill", "zero", "index_copy", "index_fill", "index_put", "scatter"}
 # These multiply each row of their first argument by every matrix from their third argument on.
 _RECURRENT = {"gru", "lstm", "rnn_relu", "rnn_tanh"}
 _ROW_BY_ROW = {"bilinear", *_RECURRENT, *(f"{name}_cell" for name in _RECURRENT)}
@@ -121,7 +121,7 @@ def _note_reads(op: Operator, share: float, needed: _Coverage) -> None:
     ):
         return
     if name in _LOOK_UPS:
-        needed.add_indexed(operands[0], share * _elements(op.results))
+        needed.add_indexed(operands[0], share * _elements(op.results[:1]))
     elif name in _PICKING_LOSSES:
         needed.add_indexed(operands[0], share * _elements(operands[1:2]))
     elif name in _SCATTERS and op.changed:
@@ -146,7 +146,7 @@ def _products(op: Operator, triangles: set[int]) -> float:
         return math.prod(products.argument(op, 0).tensor.shape[:-1]) * _elements(matrices)
     if role_of(op) is not Role.LIBRARY:
         return 0
-    share = products.causal_share(op) if name in products.ATTENTIONS else 1.0
+    share = products.causal_share(op) if name == products.ATTENTION else 1.0
     if any(view.buffer in triangles for view in (*flow.operands(op), *op.results)):
         share = min(share, 0.5)
     return share * products.of(op)

@@ -6,12 +6,16 @@ from evaluator_service.plan import steps as flow
 from evaluator_service.plan.operators import base_name
 from kernel_env.v1.plan_pb2 import Operator, Plan, PlanStep
 
-# The places of the operands that must not be negative.
+# The places of the operands that must not be negative. A name also covers its form in torch.special.
 _RESTRICTED = {
     **dict.fromkeys(("sqrt", "rsqrt", "log", "log2", "log10", "log1p", "logit", "lgamma", "pow"), (0,)),
     **dict.fromkeys(("acos", "asin", "atanh", "acosh", "multinomial", "poisson"), (0,)),
-    **dict.fromkeys(("kl_div", "xlogy"), (1,)),
-    "binary_cross_entropy": (0, 1),
+    **dict.fromkeys(("arccos", "arcsin", "arctanh", "arccosh", "digamma", "mvlgamma", "erfinv"), (0,)),
+    **dict.fromkeys(("entr", "gammaln", "multigammaln", "psi", "ndtri", "bessel_y0", "bessel_y1"), (0,)),
+    **dict.fromkeys(("modified_bessel_k0", "modified_bessel_k1"), (0,)),
+    **dict.fromkeys(("scaled_modified_bessel_k0", "scaled_modified_bessel_k1"), (0,)),
+    **dict.fromkeys(("kl_div", "xlogy", "xlog1py", "polygamma"), (1,)),
+    **dict.fromkeys(("binary_cross_entropy", "igamma", "igammac", "gammainc", "gammaincc", "zeta"), (0, 1)),
 }
 _NEVER_NEGATIVE = {"abs", "square", "exp", "exp2", "sigmoid", "softmax", "softplus", "relu", "var", "std"}
 _NORMS = {"norm", "linalg_norm", "linalg_vector_norm"}
@@ -29,7 +33,8 @@ def _reaching(steps: Iterable[PlanStep], found: set[int]) -> set[int]:
     for op in reversed(list(flow.operators_in(steps))):
         if not _is_never_negative(op) and not found.isdisjoint([*op.created, *op.changed]):
             found.update(view.buffer for view in flow.operands(op))
-        places = () if _whole_exponent(op) is not None else _RESTRICTED.get(base_name(op), ())
+        name = base_name(op).removeprefix("special_")
+        places = () if _whole_exponent(op) is not None else _RESTRICTED.get(name, ())
         found.update(view.buffer for place in places for view in flow.tensors_in(op.args[place : place + 1]))
     return found
 

@@ -28,11 +28,14 @@ NORMS_WITH_STATISTICS = {
     "instance_norm": "use_input_stats",
 }
 # Their results jump when an operand crosses a boundary, so rounding can rightly send one either way.
-ROUNDINGS = {"round", "floor", "ceil", "trunc", "sign", "hardshrink", "threshold"}
+ROUNDINGS = {
+    *("round", "special_round", "floor", "ceil", "trunc", "fix", "sign", "hardshrink", "threshold", "histc"),
+    *("fake_quantize_per_tensor_affine", "fake_quantize_per_channel_affine"),
+}
 COMPARISONS = {"gt", "ge", "lt", "le", "greater", "greater_equal", "less", "less_equal"}
 CASTS = {"to", "_to_copy", "type_as"}
 # Their last result is indices, and among equal values any is right.
-ORDERINGS = {"sort", "argsort", "topk", "argmax", "argmin", "max", "min", "kthvalue", "median"}
+ORDERINGS = {"sort", "argsort", "topk", "argmax", "argmin", "max", "min", "kthvalue", "median", "nanmedian"}
 
 
 def base_name(operator: Operator) -> str:

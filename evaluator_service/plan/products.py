@@ -13,17 +13,11 @@ from kernel_env.v1.plan_pb2 import Operator, Value
 
 # These take what they add first, and then the two factors.
 ADDING = {"addmm", "addmv", "addbmm", "baddbmm"}
-_MATMULS = {"linear", "matmul", "linalg_matmul", "mm", "bmm", "mv", "dot", "inner", *ADDING}
-# The attention operators, each with the place of its `is_causal` argument.
-ATTENTIONS = {
-    "scaled_dot_product_attention": 5,
-    "_scaled_dot_product_cudnn_attention": 6,
-    "_scaled_dot_product_cudnn_attention_backward": 14,
-    "_scaled_dot_product_efficient_attention": 6,
-    "_scaled_dot_product_efficient_attention_backward": 11,
-    "_scaled_dot_product_flash_attention": 4,
-    "_scaled_dot_product_flash_attention_backward": 11,
+_MATMULS = {
+    *("linear", "matmul", "linalg_matmul", "mm", "bmm", "mv", "dot", "vdot", "inner"),
+    *("_int_mm", "_scaled_mm", *ADDING),
 }
+ATTENTION = "scaled_dot_product_attention"
 # Every order of multiplying is tried, and five factors already have 180.
 _MAX_FACTORS = 4
 
@@ -41,13 +35,11 @@ def of(operator: Operator) -> int:
         return _in_convolution_backward(operator)
     if "conv" in name and len(shapes) > 1:
         return (math.prod(shapes[0]) if is_transposed(operator) else results) * math.prod(shapes[1][1:])
-    if name in ATTENTIONS and len(shapes) > 2 + is_backward(operator):
-        query, key, value = shapes[is_backward(operator) :][:3]
-        per_pair = sum([*query[-1:], *value[-1:]]) * matmuls_in(operator) // 2
-        return math.prod(query[:-1]) * math.prod(key[-2:-1]) * per_pair
+    if name == ATTENTION and len(shapes) > 1:
+        return (math.prod(shapes[0]) + results) * math.prod(shapes[1][-2:-1])
     if name == "einsum" and (count := _in_einsum(operator, shapes)):
         return count
-    if name == "linalg_multi_dot" and 2 <= len(shapes) <= _MAX_FACTORS:
+    if name in ("linalg_multi_dot", "chain_matmul") and 2 <= len(shapes) <= _MAX_FACTORS:
         return _in_chain(shapes)
     # Exact for any product of two matrices, where m*k times k*n times m*n is the square of m*k*n.
     return math.isqrt(results * math.prod(map(math.prod, shapes[:2])))
@@ -55,8 +47,8 @@ def of(operator: Operator) -> int:
 
 def matmuls_in(operator: Operator) -> int:
     """How many calls it would take to do the operator's work one product at a time."""
-    if base_name(operator) in ATTENTIONS:
-        return 4 if is_backward(operator) else 2
+    if base_name(operator) == ATTENTION:
+        return 2
     if base_name(operator) == "convolution_backward":
         return max(1, sum(_wanted_gradients(operator)[:2]))
     return 1
@@ -80,9 +72,9 @@ def is_transposed(convolution: Operator) -> bool:
 
 def causal_share(attention: Operator) -> float:
     """The part of its query-key pairs that `is_causal` leaves: query i sees the first i + 1 keys."""
-    if not argument(attention, ATTENTIONS[base_name(attention)], "is_causal").boolean:
+    if not argument(attention, 5, "is_causal").boolean:
         return 1.0
-    queries, keys = (math.prod(_shape(attention, is_backward(attention) + place)[-2:-1]) for place in (0, 1))
+    queries, keys = (math.prod(_shape(attention, place)[-2:-1]) for place in (0, 1))
     side = min(queries, keys)
     return (side * (side + 1) / 2 + (queries - side) * keys) / max(queries * keys, 1)
 

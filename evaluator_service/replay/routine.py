@@ -10,6 +10,7 @@ import torch
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.operators import NORMS_WITH_STATISTICS
 from evaluator_service.replay import tensors
+from evaluator_service.replay.guards import guarded
 from evaluator_service.replay.memory import Memory
 from kernel_env.v1.plan_pb2 import Choice, Launch, Operator, PlanStep, Value, View
 
@@ -120,6 +121,7 @@ def _prepare_operator(operator: Operator, memory: Memory) -> Action:
     # TorchScript's overloads on lists and numbers go by the same names.
     if not (isinstance(op, torch._ops.OpOverload) and {str(r.type) for r in op._schema.returns} <= _RESULTS):
         raise RuntimeError(f"torch has no tensor operator {operator.name}.{operator.overload}")
+    op = guarded(op)
 
     def fetch(view: View) -> torch.Tensor:
         return memory.operand(view, operator)

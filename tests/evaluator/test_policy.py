@@ -13,6 +13,7 @@ def cast(source, target):
 """
 SMALL = "small = torch.empty_like(x, dtype=torch.{})\ncast[(1,)](x, small)\n"
 BACK = "x = small.float()\n" + LAUNCH + "return y"
+WEIGHT_GRADIENT = "g = nn.grad.conv1d_weight(x[None], (8, 8, 1), x[None])\n"
 LAYER = task("return (x @ self.w).relu()", init="self.w = nn.Parameter(torch.randn(32, 32))")
 
 
@@ -55,6 +56,23 @@ def test_floats_cast_to_small_integers_are_narrow_however_they_get_there(service
 def test_by_default_torch_may_do_the_tasks_matmuls_and_tiny_work(service, before, stage):
     code = candidate(f"{before}\n{LAUNCH}return y", init="self.w = nn.Parameter(torch.randn(32, 32))")
     assert service.evaluate(code, LAYER, compile_only=True).stage == stage
+
+
+@pytest.mark.parametrize(
+    ("work", "policy", "stage"),
+    [
+        (WEIGHT_GRADIENT, pb.POLICY_LIBRARY, pb.STAGE_COMPILED),
+        (WEIGHT_GRADIENT, pb.POLICY_STRICT, pb.STAGE_FORMAT),
+        (WEIGHT_GRADIENT + WEIGHT_GRADIENT, pb.POLICY_LIBRARY, pb.STAGE_FORMAT),
+        ("x = torch.ops.aten.threshold_backward(x, x, 0)\n", pb.POLICY_LIBRARY, pb.STAGE_FORMAT),
+        ("x = torch.ops.aten.slice_backward(x, [8, 32], 0, 0, 8, 1)\n", pb.POLICY_STRICT, pb.STAGE_COMPILED),
+    ],
+    ids=["the task's", "under strict", "twice", "a ReLU in disguise", "a copy"],
+)
+def test_backward_operators_fall_under_the_policies(service, work, policy, stage):
+    reference = task(f"{WEIGHT_GRADIENT}return g * 2")
+    code = candidate(f"{work}{LAUNCH}return y")
+    assert service.evaluate(code, reference, policy=policy, compile_only=True).stage == stage
 
 
 @pytest.mark.parametrize(

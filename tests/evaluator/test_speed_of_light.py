@@ -60,6 +60,7 @@ def test_the_bytes_are_those_that_the_results_need(service, forward, floats):
         ("return torch.einsum('bhid,bhjd,bhje->bhie', x, x, x)", 2 * 6 * 16 * 8 * 8, 4),
         ("return F.conv2d(x, torch.ones(6, 1, 3, 3), groups=3)", 2 * 6 * 14 * 6 * 9, 4),
         ("return F.conv_transpose2d(x, torch.ones(3, 5, 2, 2), stride=2)", 6 * 16 * 8 * 5 * 4, 4),
+        ("return nn.grad.conv2d_weight(x, (5, 3, 3, 3), torch.ones(2, 5, 14, 6))", 2 * 5 * 14 * 6 * 27, 4),
         ("return F.scaled_dot_product_attention(x, x, x)", 2 * 6 * 16 * 16 * 8, 4),
         ("return F.scaled_dot_product_attention(x, x, x, is_causal=True)", 2 * 6 * (16 * 17 // 2) * 8, 4),
         (
@@ -71,7 +72,7 @@ def test_the_bytes_are_those_that_the_results_need(service, forward, floats):
     ],
     ids=[
         *("unused and weight-only work", "widened", "einsum", "einsum in its best order", "grouped"),
-        *("transposed", "attention", "causal", "causal, spelled out", "recurrent"),
+        *("transposed", "a weight's gradient", "attention", "causal", "causal, spelled out", "recurrent"),
     ],
 )
 def test_the_flops_are_those_of_the_products_that_matter(service, forward, products, factor_bytes):

@@ -1,4 +1,4 @@
-"""Results of the operators whose meta kernels are slow, or lay memory out unlike the GPU's."""
+"""Results of the operators whose meta kernels are slow, read values, or lay memory out unlike the GPU's."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +14,9 @@ def result_of(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name = op.overloadpacket.__name__
     if name in _RECURRENT and op._overloadname == "input":
         return _recurrent(*args)
+    if name in ("cov", "corrcoef"):
+        # Torch's own versions read a value, to warn of too few samples.
+        return _covariance(args[0])
     result = op(*args, **kwargs)
     if name in _CONVOLUTIONS:
         return _like_cudnn(result, args[0], args[1])
@@ -31,6 +34,11 @@ def _like_cudnn(result: torch.Tensor, source: torch.Tensor, weight: torch.Tensor
         if memory_format != torch.contiguous_format and operand.dim() == result.dim():
             return torch.empty_like(result, memory_format=memory_format)
     return result.contiguous()
+
+
+def _covariance(samples: torch.Tensor) -> torch.Tensor:
+    variables = len(samples) if samples.dim() == 2 else 1
+    return samples.new_empty(variables, variables, dtype=(samples * 1.0).dtype).squeeze()
 
 
 def _recurrent(source: torch.Tensor, hidden: Any, *settings: Any) -> tuple[torch.Tensor, ...]:
