@@ -17,7 +17,7 @@ from kernel_env.v1.plan_pb2 import Operator, Plan, View
 from kernel_env.v1.task_pb2 import Work
 
 # These read their first operand only where an index points.
-_LOOK_UPS = {"embedding", "embedding_bag", "gather", "index", "index_select", "take", "take_along_dim"}
+_LOOK_UPS = {"embedding", "gather", "index", "index_select", "take", "take_along_dim"}
 # These read one element of their first operand for each element of the second.
 _PICKING_LOSSES = {"nll_loss", "nll_loss_nd"}
 # In place, these touch their first operand only where an index points.

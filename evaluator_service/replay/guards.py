@@ -82,14 +82,6 @@ def _convolution(a: SimpleNamespace) -> bool:
     return a.grad_output.shape[:2] == (a.input.shape[0], channels) and a.grad_output.dim() == a.input.dim()
 
 
-def _embedding_bag(a: SimpleNamespace) -> bool:
-    limit = a.indices.numel() + 1
-    fits = a.indices.dim() == a.offsets.dim() == 1 and a.offsets.numel() > a.include_last_offset
-    return (
-        fits and _lie_below(a.offsets, limit) and (a.offsets.is_cuda or _lie_below(a.offsets.diff(), limit))
-    )
-
-
 def _unfold(a: SimpleNamespace) -> bool:
     return a.grad_in.shape == torch.empty(a.input_sizes, device="meta").unfold(a.dim, a.size, a.step).shape
 
@@ -110,7 +102,6 @@ _RULES: dict[str, _Rule] = {
     "_upsample_bicubic2d_aa": _antialiased,
     "_upsample_bilinear2d_aa": _antialiased,
     "convolution_backward": _convolution,
-    "embedding_bag": _embedding_bag,
     "embedding_dense_backward": lambda a: _lie_below(a.indices, a.num_weights),
     "native_batch_norm": _batch_norm,
     "native_batch_norm_backward": _batch_norm_backward,

@@ -19,8 +19,8 @@ ALL = [True, True, True]
         "return x.histc(4), (x * 4).floor().mode()[0], x.quantile(0.3), torch.isin((9 * x).long(), rows)",
         "return torch.special.gammaln(x), torch.special.entr(x), torch.special.i1e(x), x.polygamma(1)",
         "p = x @ x.T + torch.eye(8)\nL = torch.linalg\nreturn L.cholesky(p), L.solve(p, x), L.eigvalsh(p)",
-        "return torch.stft(x, 8, return_complex=True).abs(), F.embedding_bag(rows.view(2, 2), x), x.cov()",
-        "return x > 0.5",
+        "return torch.stft(x, 8, return_complex=True).abs(), F.pdist(x), x.cov()",
+        "return x > 0.5, torch.fake_quantize_per_tensor_affine(x, 0.1, 0, 0, 255)",
     ],
     ids=["counting", "special", "linalg", "others", "a bool output"],
 )
@@ -44,12 +44,6 @@ def test_a_task_with_rarer_operators_runs_and_is_fit(service, forward):
             [IMAGE[0, 0, :2], PLACES[0, 0, 0], 5, -1, True],
             1,
             PLACES[0, 0, 0] + 5,
-        ),
-        (
-            aten.embedding_bag,
-            [IMAGE[0, 0], PLACES.flatten(), torch.tensor([0, 2, 4])],
-            2,
-            torch.tensor([0, 4, 2]),
         ),
         (aten.unfold_backward, [torch.ones(3, 2), [4], 0, 2, 1], 0, torch.ones(3, 1)),
         (aten.native_batch_norm, [IMAGE, CHANNELS, None, None, None, True, 0.1, 0.1], 1, CHANNELS[:1]),

@@ -1,4 +1,4 @@
-"""Results of the operators whose meta kernels are slow, read values, or lay memory out unlike the GPU's."""
+"""Results of the operators whose meta kernels are missing or slow, read values, or differ from the GPU."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,12 +8,20 @@ from torch._prims_common import suggest_memory_format
 
 _CONVOLUTIONS = {"conv2d", "conv3d", "conv_transpose2d", "conv_transpose3d", "convolution"}
 _RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
+# These have no meta kernel. Each gives a tensor like its argument at this place.
+_SHAPED_LIKE = {
+    "fake_quantize_per_channel_affine": 0,
+    "fake_quantize_per_tensor_affine": 0,
+    "multi_margin_loss_backward": 1,
+}
 
 
 def result_of(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     name = op.overloadpacket.__name__
     if name in _RECURRENT and op._overloadname == "input":
         return _recurrent(*args)
+    if name in _SHAPED_LIKE:
+        return torch.empty_like(args[_SHAPED_LIKE[name]])
     if name in ("cov", "corrcoef"):
         # Torch's own versions read a value, to warn of too few samples.
         return _covariance(args[0])
