@@ -122,9 +122,9 @@ class Ending:
             return None
         name, dim, axis = self._draw_axis(draft, rng)
         count = elements(axis)
-        shape = draft.shape if self.keeps_axis else (Dim("", elements(draft.shape) // count),)
+        shape = draft.shape if self.keeps_axis else tuple(each for each in draft.shape if each not in axis)
         slowdown = self.slowdown * (2 if count < 256 else 1)
-        step = Step(name, f"x = {self.text.format(dim=dim)}", slowdown=slowdown, novel=self.novel)
+        step = Step(name, f"x = {self.text.format(dim=dim)}", axis=axis, slowdown=slowdown, novel=self.novel)
         return draft.then(step, draft.values.through(lambda xs: self.model(xs, count)), shape)
 
     def _draw_axis(self, draft: Draft, rng: Random) -> tuple[str, str, tuple[Dim, ...]]:

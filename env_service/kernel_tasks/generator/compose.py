@@ -3,21 +3,21 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 
 from env_service.kernel_tasks.generator.axes import ENDINGS, WITHIN
-from env_service.kernel_tasks.generator.draft import Draft, Operator, Size
+from env_service.kernel_tasks.generator.draft import Draft, Operator, Size, elements
 from env_service.kernel_tasks.generator.mixers import MIXERS, attention, residual_layer
 from env_service.kernel_tasks.generator.pointwise import NOVEL_POINTWISE, POINTWISE
 from env_service.kernel_tasks.generator.render import render
 from env_service.kernel_tasks.generator.shapes import draw_size, empty_draft
+from env_service.kernel_tasks.generator.workloads import MAX_ELEMENTS, Workloads, draw_workloads
 
 MAX_COUNT = 100_000
 
 # The reference's time on an H100: at least this at peak rates, and at most this by the slow guess.
 _MIN_MS, _MAX_MS = 0.1, 3.0
-_MAX_ELEMENTS = 512 * 2**20 // 4
 _MIN_BATCH = 8
 # Below this, a linear layer waits for its weights instead of computing.
 _MIN_ROWS = 512
@@ -32,6 +32,9 @@ class GeneratedTask:
     # Such as "level2/s0_17_Linear_Erf_Sum": the seed, the task's number in its level, and its operators.
     id: str
     source: str
+    # What the source was written from, and a solution can be.
+    draft: Draft = field(compare=False, repr=False)
+    workloads: Workloads = field(compare=False, repr=False)
 
 
 def _maybe(rng: Random, chance: float, slot: Slot) -> list[Slot]:
@@ -86,8 +89,10 @@ def _tasks_of_level(level: int, seed: int) -> Iterator[GeneratedTask]:
         if draft is None or draft.names in seen or (batch := _draw_batch(draft, rng)) is None:
             continue
         seen.add(draft.names)
-        name = "_".join([f"s{seed}", str(len(seen)), *draft.names])
-        yield GeneratedTask(f"level{level}/{name}", render(draft, batch))
+        task_id = "_".join([f"level{level}/s{seed}", str(len(seen)), *draft.names])
+        # Any further draw from `rng` would change the operators of every later task.
+        workloads = draw_workloads(draft, batch, Random(task_id))
+        yield GeneratedTask(task_id, render(draft, workloads), draft, workloads)
 
 
 def _fill(slots: list[Slot], rng: Random) -> Draft | None:
@@ -117,7 +122,7 @@ def _extend(draft: Draft, slot: Slot, rng: Random) -> Draft | None:
 def _draw_batch(draft: Draft, rng: Random) -> Size | None:
     rows = len(draft.input_shape) == 1
     low = max(_MIN_ROWS if rows else _MIN_BATCH, math.ceil(_MIN_MS / draft.fastest_ms))
-    high = min(int(_MAX_MS / draft.slowest_ms), _MAX_ELEMENTS // draft.largest_tensor, 4 * low)
+    high = min(int(_MAX_MS / draft.slowest_ms), MAX_ELEMENTS // max(map(elements, draft.tensors)), 4 * low)
     for _ in range(_TRIES_PER_OPERATOR if low <= high else 0):
         if low <= (size := draw_size(rng, low, high)) <= high:
             return Size("batch_size", size, rng.choice((7, 11, 19)) if rows else 3)

@@ -68,12 +68,12 @@ def attention(draft: Draft, rng: Random) -> Draft | None:
         f"x = torch.softmax(scores, dim=-1) @ {contents}",
         inputs=tuple((name, (context.dim, draft.channels)) for name in (keys, contents)),
         sizes=(context,),
+        scratch=((draft.shape[0], context.dim),),
         passes=2 + 6 * scores / elements(draft.shape),
         slowdown=_matmul_slowdown(draft.channels, context.dim),
     )
     scale = math.sqrt(math.exp(score_spread**2) / context.on_gpu)
-    result = _after(draft, step, Values([scale * x for x in shuffled(NORMAL, rng)]), draft.shape)
-    return replace(result, largest_tensor=max(result.largest_tensor, scores))
+    return _after(draft, step, Values([scale * x for x in shuffled(NORMAL, rng)]), draft.shape)
 
 
 def convolution(draft: Draft, rng: Random, *, back: bool = False) -> Draft | None:
@@ -126,7 +126,7 @@ def transposed_convolution(draft: Draft, rng: Random) -> Draft | None:
     )
     weight = _LAYER_GAIN / math.sqrt(out.size * kernel**axes)
     values = draft.values.mixed(weight * math.sqrt(draft.channels.size * (kernel / 2) ** axes), weight, rng)
-    return _after(draft, step, values, (out, *(Dim(f"2 * {dim.text}", 2 * dim.size) for dim in draft.space)))
+    return _after(draft, step, values, (out, *(dim.doubled() for dim in draft.space)))
 
 
 def residual_layer(draft: Draft, rng: Random) -> Draft | None:
@@ -145,7 +145,7 @@ def can_shrink(draft: Draft) -> bool:
 
 
 def halved(space: Sequence[Dim]) -> tuple[Dim, ...]:
-    return tuple(Dim(f"({dim.text} + 1) // 2", (dim.size + 1) // 2) for dim in space)
+    return tuple(dim.halved() for dim in space)
 
 
 def _after(draft: Draft, step: Step, values: Values, shape: Sequence[Dim]) -> Draft:

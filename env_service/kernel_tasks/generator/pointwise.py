@@ -45,6 +45,7 @@ class Unary:
         step = Step(
             self.name,
             f"x = {self.text.format(c=constant)}",
+            constant=constant,
             passes=self.passes,
             novel=self.novel,
             blunt_maximum=self.blunt_maximum,

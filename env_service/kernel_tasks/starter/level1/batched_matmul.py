@@ -14,6 +14,16 @@ m = 512
 k = 256
 n = 384
 
+WORKLOADS = [{}, {"batch_size": 251, "m": 383, "k": 199, "n": 451}]
+HIDDEN_WORKLOADS = [
+    {
+        "batch_size": 360,
+        "m": 296,
+        "k": 328,
+        "n": 264,
+        "INTERPRETER_SIZES": {"batch_size": 2, "m": 19, "k": 37, "n": 21},
+    }
+]
 INTERPRETER_SIZES = {"batch_size": 3, "m": 131, "k": 45, "n": 29}
 
 

@@ -12,6 +12,8 @@ class Model(nn.Module):
 rows = 6000
 columns = 16384
 
+WORKLOADS = [{}, {"rows": 4099, "columns": 23003}]
+HIDDEN_WORKLOADS = [{"rows": 9000, "columns": 10600, "INTERPRETER_SIZES": {"rows": 37, "columns": 19}}]
 INTERPRETER_SIZES = {"rows": 131, "columns": 71}
 
 

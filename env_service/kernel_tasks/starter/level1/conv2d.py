@@ -19,6 +19,17 @@ out_channels = 64
 height = 64
 width = 64
 
+WORKLOADS = [{}, {"batch_size": 61, "in_channels": 27, "out_channels": 53, "height": 75, "width": 59}]
+HIDDEN_WORKLOADS = [
+    {
+        "batch_size": 88,
+        "in_channels": 40,
+        "out_channels": 72,
+        "height": 44,
+        "width": 52,
+        "INTERPRETER_SIZES": {"batch_size": 2, "in_channels": 3, "out_channels": 5, "height": 7, "width": 5},
+    }
+]
 INTERPRETER_SIZES = {"batch_size": 3, "in_channels": 5, "out_channels": 7, "height": 11, "width": 13}
 
 

@@ -13,6 +13,8 @@ class Model(nn.Module):
 tokens = 2048
 classes = 32000
 
+WORKLOADS = [{}, {"tokens": 1291, "classes": 50257}]
+HIDDEN_WORKLOADS = [{"tokens": 6100, "classes": 10000, "INTERPRETER_SIZES": {"tokens": 2, "classes": 157}}]
 INTERPRETER_SIZES = {"tokens": 3, "classes": 4099}
 
 

@@ -12,6 +12,8 @@ class Model(nn.Module):
 rows = 8192
 columns = 12288
 
+WORKLOADS = [{}, {"rows": 19001, "columns": 5003}]
+HIDDEN_WORKLOADS = [{"rows": 4700, "columns": 21000, "INTERPRETER_SIZES": {"rows": 3, "columns": 157}}]
 INTERPRETER_SIZES = {"rows": 7, "columns": 2053}
 
 

@@ -15,6 +15,16 @@ channels = 64
 height = 112
 width = 112
 
+WORKLOADS = [{}, {"batch_size": 61, "channels": 47, "height": 149, "width": 113}]
+HIDDEN_WORKLOADS = [
+    {
+        "batch_size": 96,
+        "channels": 80,
+        "height": 72,
+        "width": 90,
+        "INTERPRETER_SIZES": {"batch_size": 2, "channels": 3, "height": 6, "width": 8},
+    }
+]
 INTERPRETER_SIZES = {"batch_size": 3, "channels": 5, "height": 11, "width": 13}
 
 

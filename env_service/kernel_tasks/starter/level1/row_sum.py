@@ -12,6 +12,8 @@ class Model(nn.Module):
 rows = 24576
 columns = 4000
 
+WORKLOADS = [{}, {"rows": 61001, "columns": 1531}]
+HIDDEN_WORKLOADS = [{"rows": 17000, "columns": 5600, "INTERPRETER_SIZES": {"rows": 3, "columns": 157}}]
 INTERPRETER_SIZES = {"rows": 7, "columns": 131}
 
 

@@ -12,6 +12,8 @@ class Model(nn.Module):
 rows = 16384
 columns = 4000
 
+WORKLOADS = [{}, {"rows": 41011, "columns": 1531}]
+HIDDEN_WORKLOADS = [{"rows": 11400, "columns": 5600, "INTERPRETER_SIZES": {"rows": 3, "columns": 157}}]
 INTERPRETER_SIZES = {"rows": 7, "columns": 131}
 
 

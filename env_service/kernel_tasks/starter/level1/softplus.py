@@ -13,6 +13,8 @@ class Model(nn.Module):
 rows = 8192
 columns = 8192
 
+WORKLOADS = [{}, {"rows": 12007, "columns": 5003}]
+HIDDEN_WORKLOADS = [{"rows": 21000, "columns": 3000, "INTERPRETER_SIZES": {"rows": 3, "columns": 77}}]
 INTERPRETER_SIZES = {"rows": 7, "columns": 331}
 
 

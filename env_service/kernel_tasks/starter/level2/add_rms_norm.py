@@ -20,6 +20,8 @@ rows = 8192
 columns = 4096
 eps = 1e-06
 
+WORKLOADS = [{}, {"rows": 21001, "columns": 1531}]
+HIDDEN_WORKLOADS = [{"rows": 5900, "columns": 5600, "INTERPRETER_SIZES": {"rows": 3, "columns": 157}}]
 INTERPRETER_SIZES = {"rows": 7, "columns": 131}
 
 

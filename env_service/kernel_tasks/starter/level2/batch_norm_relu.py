@@ -18,6 +18,16 @@ channels = 256
 height = 56
 width = 56
 
+WORKLOADS = [{}, {"batch_size": 123, "channels": 241, "height": 45, "width": 37}]
+HIDDEN_WORKLOADS = [
+    {
+        "batch_size": 48,
+        "channels": 200,
+        "height": 68,
+        "width": 76,
+        "INTERPRETER_SIZES": {"batch_size": 4, "channels": 2, "height": 6, "width": 7},
+    }
+]
 INTERPRETER_SIZES = {"batch_size": 3, "channels": 3, "height": 5, "width": 7}
 
 

@@ -20,6 +20,15 @@ channels = 2048
 length = 2048
 taps = 4
 
+WORKLOADS = [{}, {"batch_size": 7, "channels": 1531, "length": 3001}]
+HIDDEN_WORKLOADS = [
+    {
+        "batch_size": 12,
+        "channels": 2560,
+        "length": 1000,
+        "INTERPRETER_SIZES": {"batch_size": 2, "channels": 3, "length": 19},
+    }
+]
 INTERPRETER_SIZES = {"batch_size": 3, "channels": 5, "length": 37}
 
 

@@ -14,6 +14,8 @@ class Model(nn.Module):
 rows = 8192
 columns = 4000
 
+WORKLOADS = [{}, {"rows": 21001, "columns": 1531}]
+HIDDEN_WORKLOADS = [{"rows": 5800, "columns": 5600, "INTERPRETER_SIZES": {"rows": 2, "columns": 157}}]
 INTERPRETER_SIZES = {"rows": 3, "columns": 131}
 
 

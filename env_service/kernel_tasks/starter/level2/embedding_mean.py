@@ -18,6 +18,16 @@ features = 512
 bags = 8192
 bag_size = 16
 
+WORKLOADS = [{}, {"vocabulary": 30011, "features": 383, "bags": 13001, "bag_size": 13}]
+HIDDEN_WORKLOADS = [
+    {
+        "vocabulary": 40000,
+        "features": 640,
+        "bags": 5000,
+        "bag_size": 20,
+        "INTERPRETER_SIZES": {"vocabulary": 29, "features": 41, "bags": 3, "bag_size": 6},
+    }
+]
 INTERPRETER_SIZES = {"vocabulary": 53, "features": 37, "bags": 7, "bag_size": 5}
 
 

@@ -18,6 +18,8 @@ rows = 16384
 columns = 2048
 scale = 0.5
 
+WORKLOADS = [{}, {"rows": 21001, "columns": 1531}]
+HIDDEN_WORKLOADS = [{"rows": 11000, "columns": 3000, "INTERPRETER_SIZES": {"rows": 3, "columns": 157}}]
 INTERPRETER_SIZES = {"rows": 7, "columns": 131}
 
 

@@ -17,6 +17,16 @@ heads = 32
 length = 2048
 half = 64
 
+WORKLOADS = [{}, {"batch_size": 7, "heads": 31, "length": 1531, "half": 49}]
+HIDDEN_WORKLOADS = [
+    {
+        "batch_size": 3,
+        "heads": 40,
+        "length": 3000,
+        "half": 40,
+        "INTERPRETER_SIZES": {"batch_size": 2, "heads": 2, "length": 5, "half": 9},
+    }
+]
 INTERPRETER_SIZES = {"batch_size": 3, "heads": 3, "length": 11, "half": 13}
 
 

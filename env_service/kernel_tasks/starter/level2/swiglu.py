@@ -13,6 +13,8 @@ class Model(nn.Module):
 rows = 4096
 columns = 8192
 
+WORKLOADS = [{}, {"rows": 6007, "columns": 5003}]
+HIDDEN_WORKLOADS = [{"rows": 11000, "columns": 3000, "INTERPRETER_SIZES": {"rows": 3, "columns": 77}}]
 INTERPRETER_SIZES = {"rows": 7, "columns": 331}
 
 

@@ -17,6 +17,16 @@ heads = 16
 length = 1024
 head_size = 64
 
+WORKLOADS = [{}, {"batch_size": 7, "heads": 15, "length": 771, "head_size": 45}]
+HIDDEN_WORKLOADS = [
+    {
+        "batch_size": 3,
+        "heads": 12,
+        "length": 1400,
+        "head_size": 48,
+        "INTERPRETER_SIZES": {"batch_size": 2, "heads": 1, "length": 19, "head_size": 21},
+    }
+]
 INTERPRETER_SIZES = {"batch_size": 1, "heads": 3, "length": 71, "head_size": 19}
 
 

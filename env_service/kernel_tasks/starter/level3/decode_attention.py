@@ -17,6 +17,16 @@ heads = 32
 length = 1024
 head_size = 64
 
+WORKLOADS = [{}, {"batch_size": 31, "heads": 29, "length": 1531, "head_size": 45}]
+HIDDEN_WORKLOADS = [
+    {
+        "batch_size": 40,
+        "heads": 24,
+        "length": 840,
+        "head_size": 80,
+        "INTERPRETER_SIZES": {"batch_size": 2, "heads": 1, "length": 19, "head_size": 21},
+    }
+]
 INTERPRETER_SIZES = {"batch_size": 1, "heads": 3, "length": 71, "head_size": 19}
 
 

@@ -20,6 +20,15 @@ tokens = 8192
 features = 1024
 hidden = 2816
 
+WORKLOADS = [{}, {"tokens": 7001, "features": 771, "hidden": 2053}]
+HIDDEN_WORKLOADS = [
+    {
+        "tokens": 5000,
+        "features": 1280,
+        "hidden": 3400,
+        "INTERPRETER_SIZES": {"tokens": 19, "features": 37, "hidden": 21},
+    }
+]
 INTERPRETER_SIZES = {"tokens": 131, "features": 45, "hidden": 71}
 
 
