@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kernel_env.batches import Submission, read_batch
 from kernel_env.errors import StatusError
 from kernel_env.evaluator_client import AsyncEvaluatorClient
 from kernel_env.local import ServiceOptions, local_services
@@ -19,7 +20,7 @@ from kernel_env.v1.evaluator_pb2 import EvaluateRequest
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.v1.verdict_pb2 import POLICY_ANY, Verdict
 from kernel_env_cli.evaluate.output import as_json_line
-from kernel_env_cli.evaluate.submissions import Sources, Submission, read_batch
+from kernel_env_cli.evaluate.submissions import Sources
 
 
 @dataclass(frozen=True)

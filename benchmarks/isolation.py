@@ -23,9 +23,9 @@ from benchmarks.common import (
     read_pairs,
     read_results,
 )
+from kernel_env.batches import Submission
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.verdicts import stage_name
-from kernel_env_cli.evaluate.submissions import Submission
 from tests.candidates.corpus import CASES
 
 FAULTS = ("out_of_bounds_write", "kernel_hang", "illegal_address", "device_memory_hog", "scratch_memory_hog")

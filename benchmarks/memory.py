@@ -14,9 +14,9 @@ import psutil
 
 from benchmarks.common import Pair, anonymous_mib, judge_all
 from env_service.kernel_tasks.catalog import load_catalog, starter_solution
+from kernel_env.batches import Submission
 from kernel_env.local import ServiceOptions, local_services
 from kernel_env.verdicts import stage_name
-from kernel_env_cli.evaluate.submissions import Submission
 
 TASK = "starter/relu"
 

@@ -30,7 +30,7 @@ def train(
     max_turns: Annotated[int | None, Option(help="[default: the environment's]")] = None,
     lora_rank: Annotated[int | None, Option(help="0 trains the full weights. [default: 0]")] = None,
     warm_start: Annotated[
-        Path | None, Option(help="A run whose best episodes to fine-tune on first.")
+        Path | None, Option(help="A run, or a batch of solutions, to fine-tune on first.")
     ] = None,
     processes: Annotated[int | None, Option(help="Trainer processes, one a GPU. [default: 1]")] = None,
     resume: Annotated[

@@ -12,9 +12,9 @@ from jinja2.sandbox import SandboxedEnvironment
 from env_service.environment import Turn
 from env_service.kernel.prompt import prompt_values
 from env_service.options import EnvOptions
-from env_service.text_files import refuse_wide_encoding
 from kernel_env.errors import SetupError, StatusError
 from kernel_env.task_text import shown_source
+from kernel_env.text_files import refuse_wide_encoding
 from kernel_env.v1.evaluator_pb2 import BACKEND_GPU, GetCapabilitiesResponse, Gpu
 from kernel_env.v1.kernel_pb2 import KernelObservation, KernelState
 from kernel_env.v1.task_pb2 import KernelTask, TaskDescription, TensorSpec

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from env_service.text_files import refuse_wide_encoding
+from kernel_env.text_files import refuse_wide_encoding
 
 _MAX_JSON_BYTES = 1 << 20
 

@@ -7,7 +7,7 @@ import warnings
 from importlib.util import decode_source
 from pathlib import Path
 
-from env_service.text_files import refuse_wide_encoding
+from kernel_env.text_files import refuse_wide_encoding
 from kernel_env.verdicts import MAX_CODE_BYTES
 
 _MODEL_CLASS = re.compile(rb"^class Model\b", re.MULTILINE)

@@ -44,10 +44,10 @@ def evaluate(
     if (task is not None) if batch else (candidate is None):
         raise typer.BadParameter("give either TASK and CANDIDATE.py, or --batch FILE")
 
+    from kernel_env.batches import Submission
     from kernel_env.logs import configure_logging
     from kernel_env.v1.evaluator_pb2 import EvaluateRequest
     from kernel_env_cli.evaluate.run import Settings, evaluate_batch, evaluate_one
-    from kernel_env_cli.evaluate.submissions import Submission
     from kernel_env_cli.evaluators import request_template
     from kernel_env_cli.lifetime import run_until_stopped
 

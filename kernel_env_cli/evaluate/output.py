@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from google.protobuf.json_format import MessageToDict
 
+from kernel_env.batches import Submission
 from kernel_env.v1.task_pb2 import Finding
 from kernel_env.v1.verdict_pb2 import Verdict, WorkloadResult
 from kernel_env.verdicts import stage_name
 from kernel_env_cli.evaluate.flaws import as_fields, timing_note
-from kernel_env_cli.evaluate.submissions import INLINE, Submission
+from kernel_env_cli.evaluate.submissions import INLINE
 
 _MAX_NAME_CHARS = 1024
 _ROW_FEEDBACK_CHARS = 100

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_env.backends import judged_by
+from kernel_env.batches import Submission, read_batch
 from kernel_env.errors import SetupError, StatusError
 from kernel_env.service_options import ServiceOptions
 from kernel_env.v1.evaluator_pb2 import EvaluateRequest
@@ -15,7 +16,7 @@ from kernel_env.v1.verdict_pb2 import STAGE_COMPILED
 from kernel_env.verdicts import stage_name
 from kernel_env_cli.evaluate.flaws import timing_note
 from kernel_env_cli.evaluate.output import as_json_line, as_row, printable
-from kernel_env_cli.evaluate.submissions import Sources, Submission, read_batch
+from kernel_env_cli.evaluate.submissions import Sources
 from kernel_env_cli.evaluate.verdict_requests import Answer, VerdictRequests
 from kernel_env_cli.evaluators import open_evaluator
 from kernel_env_cli.failures import EXIT_ERROR, describe

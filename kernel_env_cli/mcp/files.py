@@ -6,7 +6,7 @@ from importlib.util import decode_source
 from pathlib import Path
 
 from env_service.kernel_tasks.siblings import sibling_modules
-from env_service.text_files import refuse_wide_encoding
+from kernel_env.text_files import refuse_wide_encoding
 from kernel_env.verdicts import MAX_CODE_BYTES
 
 _MAX_PATH_CHARS_SHOWN = 300

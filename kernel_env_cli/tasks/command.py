@@ -1,6 +1,5 @@
 """`kernel-env tasks`: list, show, audit and generate kernel tasks."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,6 @@ import typer
 from typer import Argument, Option
 
 from kernel_env.service_options import EVALUATOR_FLAGS, TASK_MODE_FLAGS, ServiceOptions
-from kernel_env_cli.progress import progress_bar
 from kernel_env_cli.services import with_service_flags
 from kernel_env_cli.task_flags import (
     DifficultyNames,
@@ -125,17 +123,12 @@ def generate(
     count: Annotated[int, Option("--count", metavar="N", help="How many tasks, over all levels.")] = 3000,
     level: Levels = None,
     seed: Seed = 0,
+    solutions: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A new file for Triton solutions, which evaluate and --warm-start take."),
+    ] = None,
 ) -> None:
     """Write new tasks, of which none repeats a KernelBench task."""
-    from env_service.kernel_tasks.generator import compose
+    from kernel_env_cli.tasks.generate import write_tasks
 
-    out = out.expanduser()
-    if out.exists() and any(out.iterdir()):
-        raise ValueError(f"{out} is not empty: give --out a new folder")
-    with progress_bar("Generating", count) as advance:
-        for task in compose.generate(count, seed, level or tuple(compose.PLANS)):
-            path = out / f"{task.id}.py"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(task.source, encoding="utf-8")
-            advance()
-    print(f"wrote {count} tasks; use them with --tasks {shlex.quote(str(out))}")
+    write_tasks(out.expanduser(), count, seed, level, solutions and solutions.expanduser())

@@ -9,10 +9,10 @@ from grpc import StatusCode
 from typer.testing import CliRunner
 
 from evaluator_service.mock import MockEvaluator
+from kernel_env.batches import MAX_LINE_BYTES, read_batch
 from kernel_env.errors import StatusError
 from kernel_env.v1.task_pb2 import PRECISION_FP16, Finding, TaskAudit, TaskDescription
 from kernel_env_cli.evaluate import verdict_requests
-from kernel_env_cli.evaluate.submissions import MAX_LINE_BYTES, read_batch
 from kernel_env_cli.main import app
 from tests.env.support import TASK
 from tests.platform.helpers import COMMAND

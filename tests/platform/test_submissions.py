@@ -1,7 +1,8 @@
 import pytest
 
+from kernel_env.batches import Submission, read_batch
 from kernel_env.errors import SetupError
-from kernel_env_cli.evaluate.submissions import Sources, Submission, read_batch
+from kernel_env_cli.evaluate.submissions import Sources
 
 
 @pytest.mark.parametrize("name", ["gone.py", "gone.txt", "out/lr=0.1/7", "kernel", "my kernel (1).triton"])

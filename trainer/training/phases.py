@@ -17,10 +17,12 @@ from trainer.episode_log import read_run
 from trainer.grpo import EpisodeTrainer
 from trainer.models import load_chat, load_config, load_model
 from trainer.rollout_func import make_rollout_func, prompt_room, task_dataset
+from trainer.rollouts import PlayOptions
 from trainer.run.episodes import Episode
 from trainer.run.trained_tasks import note_warm_start
 from trainer.training import arguments
 from trainer.training.draws import drawable
+from trainer.training.solutions import Solutions, play_solutions
 from trainer.training.warm_start import Example, best_episodes, examples_by_task, sft_trainer
 
 Phase = Callable[[TrainConfig], None]
@@ -30,9 +32,11 @@ log = structlog.get_logger()
 _SHOWN = ("loss", "reward", "correct_pct", "median_speedup", "errors", "step_s", "wait_share")
 
 
-def warm_start_episodes(config: TrainConfig) -> list[Episode]:
-    """The best episodes of each task in the logs that `config.warm_start` names."""
+def warm_start_lessons(config: TrainConfig) -> list[Episode] | Solutions:
+    """What `config.warm_start` names: a batch of solutions, or the best episodes of each task in logs."""
     assert config.warm_start is not None
+    if solutions := Solutions.read(config.warm_start):
+        return solutions
     logged = (each for each in read_run(config.warm_start) if each.environment in ("", config.environment))
     if not (best := best_episodes(logged, config.warm_start_per_task)):
         raise SetupError(f"{config.warm_start} has no correct {config.environment} episode")
@@ -40,23 +44,42 @@ def warm_start_episodes(config: TrainConfig) -> list[Episode]:
 
 
 def warm_start_examples(
-    config: TrainConfig, chat: ChatFormat, best: list[Episode]
+    config: TrainConfig, chat: ChatFormat, lessons: list[Episode] | Solutions
 ) -> dict[str, list[Example]]:
-    """The examples by task id. Tasks that GRPO would not draw are left out, such as the eval split's."""
+    """The examples by task id. Solutions are judged first, and only those that pass are learned."""
     assert config.env
-    solved = {episode.task_id for episode in best}
     with EnvClient(config.env, retry_for_s=config.retry_for_s) as client:
-        fit = drawable(client, config.environment, solved - {*config.task_ids}) | {*config.task_ids}
+        if isinstance(lessons, Solutions):
+            best = _passing_solutions(config, client, lessons)
+        else:
+            fit = _fit_to_learn(config, client, {episode.task_id for episode in lessons})
+            best = [episode for episode in lessons if episode.task_id in fit]
+    window = prompt_room(load_config(config.model), config.max_context_tokens, 0)
+    return examples_by_task(best, chat, config.context, window)
+
+
+def _passing_solutions(config: TrainConfig, client: EnvClient, solutions: Solutions) -> list[Episode]:
+    by_id = solutions.by_id(client, config.environment)
+    fit = _fit_to_learn(config, client, set(by_id))
+    options = PlayOptions(environment=config.environment, max_turns=config.max_turns)
+    played = play_solutions(client, options, {task: codes for task, codes in by_id.items() if task in fit})
+    if not (best := best_episodes(played, config.warm_start_per_task)):
+        raise SetupError(f"no solution in {config.warm_start} passes: `kernel-env evaluate --batch` says why")
+    return best
+
+
+def _fit_to_learn(config: TrainConfig, client: EnvClient, solved: set[str]) -> set[str]:
+    """Leaves out the tasks that GRPO would not draw, such as the eval split's."""
+    fit = drawable(client, config.environment, solved - {*config.task_ids}) | {*config.task_ids}
     why = "in the eval split, flawed, or not among the service's tasks"
     if not solved & fit:
         raise SetupError(
             f"every task that {config.warm_start} solved, such as {min(solved)!r}, is {why}: "
-            "give the --tasks of that run, or name tasks in task_ids"
+            "give the --tasks that it was made for, or name tasks in task_ids"
         )
     if left_out := solved - fit:
         log.info(f"the warm start leaves out tasks that are {why}", left_out=len(left_out), of=len(solved))
-    window = prompt_room(load_config(config.model), config.max_context_tokens, 0)
-    return examples_by_task((each for each in best if each.task_id in fit), chat, config.context, window)
+    return fit
 
 
 def run_warm_start(by_task: dict[str, list[Example]], config: TrainConfig) -> None:

@@ -43,7 +43,7 @@ def train(config: TrainConfig) -> Path:
     chat = load_chat(config.model, config.chat_template_kwargs)
     guards.check_decoding(chat)
     warms_up = config.warm_start and not (config.out / run_folder.WARM_MODEL).exists()
-    best = phases.warm_start_episodes(config) if warms_up else []
+    lessons = phases.warm_start_lessons(config) if warms_up else []
 
     with _env_service(config, placement) as address:
         with EnvClient(address, retry_for_s=config.retry_for_s) as client:
@@ -55,8 +55,8 @@ def train(config: TrainConfig) -> Path:
         if config.steps:
             _check_tasks(config, chat, address)
             todo.append(phases.run_grpo)
-        if best:
-            todo.insert(0, partial(phases.run_warm_start, phases.warm_start_examples(config, chat, best)))
+        if lessons:
+            todo.insert(0, partial(phases.run_warm_start, phases.warm_start_examples(config, chat, lessons)))
         with run_folder.claim(config, judge):
             run_folder.set_aside_after(config.out, run_folder.last_step(config.out))
             for phase in todo:
