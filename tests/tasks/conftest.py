@@ -1,5 +1,7 @@
 import pytest
 
+from env_service.kernel_tasks.generator.compose import generate
+
 TASK = """import torch
 
 
@@ -15,6 +17,11 @@ def get_inputs():
 def get_init_inputs():
     return []
 """
+
+
+@pytest.fixture(scope="session")
+def generated_tasks():
+    return list(generate(2000))
 
 
 @pytest.fixture

@@ -1,3 +1,4 @@
+import hashlib
 import re
 
 import pytest
@@ -12,13 +13,14 @@ NOT_IN_KERNELBENCH = re.compile(
 
 
 @pytest.fixture(scope="module")
-def tasks():
-    return list(generate(2000))
+def tasks(generated_tasks):
+    return generated_tasks
 
 
-def build(source, *, small):
+def build(source, *, small, workload=0):
     module = {}
     exec(source, module)
+    module.update([*module["WORKLOADS"], *module["HIDDEN_WORKLOADS"]][workload])
     if small:
         module.update(module["INTERPRETER_SIZES"])
     return module["Model"](*module["get_init_inputs"]()), module["get_inputs"]
@@ -35,6 +37,11 @@ def forward_lines(source):
 def test_an_id_means_one_task_whatever_the_count_and_the_levels(tasks):
     assert list(generate(30)) == tasks[:30]
     assert list(generate(10, levels=[2])) == tasks[1:30:3]
+
+
+def test_ids_keep_the_operators_and_first_sizes_that_they_were_released_with(tasks):
+    text = "".join(task.id + re.sub(r"(?m)^(HIDDEN_)?WORKLOADS.*\n", "", task.source) for task in tasks)
+    assert hashlib.sha256(text.encode()).hexdigest()[:16] == "ced5ac9472194690"
 
 
 def test_another_seed_gives_other_tasks_under_other_ids(tasks):
@@ -69,11 +76,34 @@ def test_full_sizes_are_often_odd_and_fit_in_512_mib(tasks):
     assert 20 < odd < 80
 
 
+def test_the_other_workloads_have_new_sizes_and_about_as_much_data(tasks):
+    for task in tasks[:45]:
+        shapes, data = set(), []
+        for workload in range(3):
+            with torch.device("meta"), torch.no_grad():
+                model, get_inputs = build(task.source, small=False, workload=workload)
+                tensors = [*(inputs := get_inputs()), model(*inputs)]
+            shapes.add(inputs[0].shape)
+            data.append(max(tensor.nbytes for tensor in tensors))
+        assert len(shapes) == 3 and max(data) <= min(512 * 2**20, 2 * min(data)), task.id
+    assert all(
+        size % 2 for task in tasks if "GroupNorm" not in task.id for size in task.workloads.odd.values()
+    )
+
+
+def test_a_group_norms_channels_divide_into_its_groups_in_every_workload(tasks):
+    for task in (task for task in tasks if "GroupNorm" in task.id):
+        for groups, channels in re.findall(r"nn.GroupNorm\((\w+), (\w+)", task.source):
+            assert all(sizes[channels] % sizes[groups] == 0 for sizes in vars(task.workloads).values()), (
+                task.id
+            )
+
+
 @torch.no_grad()
 def test_outputs_are_repeatable_stable_and_move_with_the_input(tasks):
     torch.manual_seed(0)
-    for task in tasks[:600]:
-        model, get_inputs = build(task.source, small=True)
+    for number, task in enumerate(tasks[:600]):
+        model, get_inputs = build(task.source, small=True, workload=-(number % 2))
         inputs = get_inputs()
         output = model(*inputs)
         assert torch.equal(model(*inputs), output), task.id

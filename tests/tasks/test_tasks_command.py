@@ -88,6 +88,22 @@ def test_generated_tasks_load_by_level_and_are_never_overwritten(tmp_path):
     assert Counter(entry.level for entry in load_catalog([tmp_path / "new"])) == {1: 3, 2: 2, 3: 2}
 
 
+def test_solutions_are_a_batch_that_evaluate_takes_and_are_never_overwritten(tmp_path):
+    batch = tmp_path / "batches" / "solutions.jsonl"
+    assert tasks("generate", "--out", tmp_path / "new", "--count", 7, "--solutions", batch).exit_code == 0
+    judged = rows(CliRunner().invoke(app, ["evaluate", "--evaluator=mock", "--json", f"--batch={batch}"]))
+    assert [row["correct"] for row in judged] == [True] * 7
+    assert {row["task"] for row in judged} == {
+        f"../new/{id}.py" for id in load_catalog([tmp_path / "new"]).ids
+    }
+
+    written = batch.read_bytes()
+    for solutions, cause in (batch, "exists"), (tmp_path / "other" / "inside.jsonl", "outside"):
+        refused = tasks("generate", "--out", tmp_path / "other", "--solutions", solutions)
+        assert refused.exit_code == 2 and cause in refused.stderr
+    assert batch.read_bytes() == written and not (tmp_path / "other").exists()
+
+
 class AnswersByName(MockEvaluator):
     def __init__(self):
         super().__init__()

@@ -1,5 +1,6 @@
-"""Which logged tasks a warm start learns."""
+"""Which logged episodes and solutions a warm start learns."""
 
+import json
 from dataclasses import replace
 from functools import partial
 
@@ -76,6 +77,52 @@ def test_it_learns_an_eval_task_only_if_it_is_named(configure, address, learned,
     train(replace(config, task_ids=(held_out,)))
     assert learned == [held_out]
     assert trained_tasks(config.out / "warm-start") == {("kernel", held_out)}
+
+
+def write_batch(path, *pairs):
+    """As an editor on Windows would save it."""
+    lines = (json.dumps({"Task": task, "candidate": code}) for task, code in pairs)
+    path.write_text("\n\n".join(lines), encoding="utf-8-sig", newline="\r\n")
+    return path
+
+
+def code_of(reply):
+    return reply.strip().removeprefix("```python\n").removesuffix("```")
+
+
+def test_of_a_batch_it_learns_only_the_best_solutions_that_pass(configure, tiny, learned, tmp_path):
+    fast, slow, wrong = (code_of(tiny.replies[name]) for name in ("fast", "slow", "wrong"))
+    (tmp_path / "starter").mkdir()
+    (tmp_path / "starter" / "gelu.py").write_text("# stands for the service's task")
+    (tmp_path / "slow.py").write_text(slow, newline="\r\n")
+    batch = write_batch(
+        tmp_path / "solutions.jsonl",
+        *(("starter/relu", code) for code in (slow, wrong, fast)),
+        ("./starter/gelu.py", "slow.py"),
+        ("starter/add", wrong),
+        ("starter/softmax", fast),
+        ("level1/unknown", fast),
+    )
+    config = configure(warm_start=batch, warm_start_per_task=1, steps=0, task_ids=())
+    train(config)
+    assert learned == [tiny.replies[name].strip() for name in ("fast", "slow")]
+    assert trained_tasks(config.out / "warm-start") == {("kernel", task) for task in tiny.tasks}
+
+
+@pytest.mark.parametrize(
+    ("task", "reply", "error", "cause"),
+    [
+        ("starter/relu", "wrong", SetupError, "no solution in .* passes"),
+        ("starter/relu", "outage", StatusError, "fell off the bus"),
+        ("level1/unknown", "fast", SetupError, "give the --tasks"),
+        (TASK, "fast", SetupError, "line 1: .* name one by id or file"),
+    ],
+    ids=["wrong", "outage", "unknown", "inline"],
+)
+def test_a_batch_that_teaches_nothing_is_refused(configure, tiny, tmp_path, task, reply, error, cause):
+    batch = write_batch(tmp_path / "solutions.jsonl", (task, code_of(tiny.replies[reply])))
+    with pytest.raises(error, match=cause):
+        train(configure(warm_start=batch, steps=0, task_ids=(), retry_for_s=0))
 
 
 @pytest.mark.parametrize("environment", ["kernel", "sql", "countdown"])
