@@ -1,6 +1,6 @@
 """Runs generated solutions beside their tasks, and prints each one's error. Needs TRITON_INTERPRET=1.
 
-The evaluator would compile each kernel and run ten trials, which is twenty times the work.
+This covers every operator in the time that the evaluator needs to compile and try a few.
 """
 
 import json

@@ -57,7 +57,7 @@ def test_solutions_that_cover_every_operator_compute_what_their_tasks_do(tasks, 
         uncovered -= kinds[best]
         task, solution = solved[best]
         # Blocks so small that loops go round more than once at the interpreter's sizes.
-        solution = re.sub(r"BLOCK=\d+(?=, STRIP)", "BLOCK=8", solution)
+        solution = re.sub(r"(?s)(\blength,(?:(?!BLOCK).)*BLOCK=)\d+", r"\g<1>16", solution)
         (path := tmp_path / f"{Path(task.id).name}.py").write_text(solution)
         jobs.append((task.source, str(path)))
     printed = subprocess.check_output(

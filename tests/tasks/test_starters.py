@@ -3,9 +3,11 @@
 import asyncio
 
 import pytest
+import torch
 
 from env_service.kernel_tasks.catalog import load_catalog, starter_solution
 from env_service.kernel_tasks.generator.compose import generate
+from env_service.kernel_tasks.generator.solver.module import solve
 from evaluator_service.options import EvaluatorOptions
 from evaluator_service.startup import open_evaluator
 from kernel_env.errors import StatusError
@@ -17,7 +19,10 @@ from kernel_env.v1.verdict_pb2 import POLICY_STRICT, STAGE_CHECKED, STAGE_TIMED
 pytestmark = pytest.mark.timeout(1200)
 
 STARTERS = load_catalog()
-GENERATED = [KernelTask(id=task.id, source=task.source) for task in generate(12)]
+DRAWN = list(generate(12))
+GENERATED = [KernelTask(id=task.id, source=task.source) for task in DRAWN]
+# Its convolution stays in torch, as the default policy allows.
+SOLVED = next(index for index, task in enumerate(DRAWN) if task.id.startswith("level2") and "Conv" in task.id)
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +42,7 @@ def answers(tmp_path_factory):
                 EvaluateRequest(task=task, code=starter_solution(task.id), policy=POLICY_STRICT)
                 for task in tasks
             ]
+            requests.append(EvaluateRequest(task=GENERATED[SOLVED], code=solve(DRAWN[SOLVED])))
             verdicts = await by_id({request.task.id: evaluator.evaluate(request) for request in requests})
             descriptions = await by_id(
                 {
@@ -65,6 +71,26 @@ def test_there_are_at_least_24_starter_tasks_over_three_levels():
 def test_a_starter_tasks_solution_is_correct_under_the_strict_policy(answers, task_id):
     verdict = unless_failed(answers["verdicts"][task_id])
     assert verdict.stage == (STAGE_TIMED if answers["has_gpu"] else STAGE_CHECKED), verdict.feedback
+
+
+def test_a_generated_tasks_solution_is_correct(answers):
+    verdict = unless_failed(answers["verdicts"][GENERATED[SOLVED].id])
+    assert verdict.correct, verdict.feedback
+
+
+@pytest.mark.parametrize("task_id", STARTERS.ids)
+def test_a_starter_task_has_an_odd_and_a_hidden_workload_of_about_its_own_size(task_id):
+    task, sizes = {}, []
+    exec(STARTERS.task(task_id).source, task)
+    (own, odd), (hidden,) = task["WORKLOADS"], task["HIDDEN_WORKLOADS"]
+    assert own == {} and all(size % 2 for size in odd.values())
+    # A misspelt name would change nothing.
+    assert {*odd} == {*hidden["INTERPRETER_SIZES"]} == {*task["INTERPRETER_SIZES"]} <= {*task} & {*hidden}
+    for workload in own, odd, hidden:
+        task.update(workload)
+        with torch.device("meta"):
+            sizes.append(sum(tensor.numel() for tensor in task["get_inputs"]()))
+    assert len(set(sizes)) == 3 and max(sizes) < 1.7 * sizes[0] < 3 * min(sizes)
 
 
 @pytest.mark.parametrize("task_id", [*STARTERS.ids, *(task.id for task in GENERATED)])
