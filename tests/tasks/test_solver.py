@@ -12,6 +12,7 @@ from random import Random
 import pytest
 
 from env_service.kernel_tasks.generator.compose import generate
+from env_service.kernel_tasks.generator.draft import elements_in
 from env_service.kernel_tasks.generator.solver.module import solve
 from env_service.kernel_tasks.generator.solver.style import Style
 from kernel_env.precheck.rules import precheck
@@ -33,6 +34,12 @@ def kinds_in(task, solution):
     return kinds | {(word, is_loop) for word in ("norm_weight", "linear_bias") if word in solution}
 
 
+def cost_of(task):
+    """The interpreter's work is a fixed part, and a part for each element."""
+    sizes = task.workloads.hidden_small
+    return 500 + sizes["batch_size"] * sum(elements_in(shape, sizes) for shape in task.draft.tensors)
+
+
 def test_every_task_gets_the_same_solution_each_time_and_styles_vary(tasks):
     solutions = [solve(task) for task in tasks]
     assert [solve(task) for task in generate(9)] == solutions[:9]
@@ -51,9 +58,10 @@ def test_solutions_that_cover_every_operator_compute_what_their_tasks_do(tasks, 
     rng = Random(0)
     solved = [(task, solve(task, replace(Style.draw(rng), block=1024))) for task in tasks]
     kinds = [kinds_in(*pair) for pair in solved]
+    costs = [cost_of(task) for task in tasks]
     uncovered, jobs = set().union(*kinds), []
     while uncovered:
-        best = max(range(len(solved)), key=lambda index: len(kinds[index] & uncovered))
+        best = max(range(len(solved)), key=lambda index: len(kinds[index] & uncovered) / costs[index])
         uncovered -= kinds[best]
         task, solution = solved[best]
         # Blocks so small that loops go round more than once at the interpreter's sizes.

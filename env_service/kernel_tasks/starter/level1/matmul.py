@@ -13,7 +13,7 @@ m = 4096
 k = 3072
 n = 4096
 
-WORKLOADS = [{}, {"m": 3001, "k": 2053, "n": 3571}]
+WORKLOADS = [{}, {"m": 3571, "k": 2557, "n": 4099}]
 HIDDEN_WORKLOADS = [{"m": 5000, "k": 3600, "n": 2600, "INTERPRETER_SIZES": {"m": 19, "k": 37, "n": 21}}]
 INTERPRETER_SIZES = {"m": 131, "k": 45, "n": 133}
 
