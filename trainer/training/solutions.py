@@ -57,7 +57,7 @@ class Solutions:
     def by_id(self, client: EnvClient, environment: str) -> dict[str, list[str]]:
         """A file stands for the service's task whose id is the longest end of its path."""
         served = {task.id for task in client.list_tasks(environment)}
-        by_id = defaultdict(list)
+        by_id: dict[str, list[str]] = defaultdict(list)
         for task, candidates in self.candidates.items():
             parts = PurePath(task[:-3] if task.lower().endswith(".py") else task).parts
             ends = ("/".join(parts[start:]) for start in range(len(parts)))
