@@ -128,6 +128,17 @@ def test_an_adapter_loads_from_any_folder_and_trains_on_as_full_weights(
 
 
 @pytest.fixture
+def decisive(tiny, tmp_path):
+    """The tiny model with a larger output layer. LoRA leaves that frozen, and can't steer a faint one."""
+    chat = load_chat(tiny.name)
+    model = load_model(tiny.name, chat)
+    model.lm_head.weight.data *= 30
+    for part in model, chat.processor:
+        part.save_pretrained(tmp_path / "decisive")
+    return str(tmp_path / "decisive")
+
+
+@pytest.fixture
 def logged_run(tiny, address, tmp_path):
     with EnvClient(address) as env, EpisodeWriter(tmp_path / "baseline" / "episodes.jsonl") as writer:
         for task in tiny.tasks:
@@ -139,9 +150,11 @@ def logged_run(tiny, address, tmp_path):
 
 
 @pytest.mark.parametrize("lora_rank", [0, 8])
-def test_a_warm_start_teaches_the_best_logged_episodes(configure, tiny, address, logged_run, lora_rank):
-    settings = {"warm_start_per_task": 1, "warm_start_epochs": 40, "warm_start_learning_rate": 0.03}
-    config = configure(warm_start=logged_run, max_turns=1, lora_rank=lora_rank, **settings)
+def test_a_warm_start_teaches_the_best_logged_episodes(
+    configure, tiny, decisive, address, logged_run, lora_rank
+):
+    settings = {"warm_start_per_task": 1, "warm_start_epochs": 40, "warm_start_learning_rate": 0.01}
+    config = configure(model=decisive, warm_start=logged_run, max_turns=1, lora_rank=lora_rank, **settings)
     name = str(train(config))
     model = LocalModel.load(name, load_chat(name), max_new_tokens=4, temperature=0)
     episodes = play_model(model, address, tiny.tasks, PlayOptions(max_turns=1))
