@@ -21,9 +21,9 @@ from kernel_env.v1.evaluator_pb2 import (
     EvaluateRequest,
     GetCapabilitiesResponse,
 )
-from kernel_env.v1.task_pb2 import KernelTask, TaskDescription
+from kernel_env.v1.task_pb2 import KernelTask, Precision, TaskDescription
 from kernel_env.v1.verdict_pb2 import Baseline, Policy, Stage, Verdict
-from kernel_env.verdicts import MAX_CODE_BYTES, stage_name
+from kernel_env.verdicts import MAX_CODE_BYTES, MAX_MODULES_BYTES, stage_name
 from kernel_env.wire import MAX_QUEUE, current_client
 
 # With the limits on source and code, this bounds the memory that a full queue holds.
@@ -142,7 +142,13 @@ def _check(request: EvaluateRequest) -> Verdict | None:
 
 
 def _check_task(task: KernelTask) -> None:
-    if len(task.source.encode()) > MAX_CODE_BYTES or task.ByteSize() > MAX_CODE_BYTES + _MAX_TASK_ID_BYTES:
+    if sum(len(name) + len(text.encode()) for name, text in task.modules.items()) > MAX_MODULES_BYTES:
+        message = f"the task's modules are over {MAX_MODULES_BYTES // 1024} KiB in all"
+        raise StatusError(StatusCode.INVALID_ARGUMENT, message)
+    if task.precision not in Precision.values():
+        raise StatusError(StatusCode.INVALID_ARGUMENT, f"unknown precision {task.precision}")
+    own_bytes = task.ByteSize() - KernelTask(modules=task.modules).ByteSize()
+    if len(task.source.encode()) > MAX_CODE_BYTES or own_bytes > MAX_CODE_BYTES + _MAX_TASK_ID_BYTES:
         raise StatusError(StatusCode.INVALID_ARGUMENT, f"the task is over {MAX_CODE_BYTES // 1024} KiB")
     if not task.source.strip():
         raise StatusError(

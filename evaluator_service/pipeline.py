@@ -1,47 +1,44 @@
-"""A verdict's way: precheck, record, rule, compile, judge, score. This process imports no torch.
-
-Each step returns what the next one needs. A candidate's failure leaves by `Rejected`, and becomes a verdict.
-The evaluator's own failure leaves by `InfrastructureFault`, and never does.
-"""
+"""The real evaluator: checks a request, and has each workload judged. This process imports no torch."""
 
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import structlog
 from grpc import StatusCode
 
-from evaluator_service.plan.effects import effects_of
-from evaluator_service.rejection import InfrastructureFault, Rejected
+from evaluator_service.plan.effects import leaves_state
+from evaluator_service.rejection import InfrastructureFault
 from evaluator_service.sandbox.fork_server import SandboxFault
-from evaluator_service.verdict import scoring
+from evaluator_service.verdict import workloads
 from evaluator_service.verdict.audits import Audits
 from evaluator_service.verdict.backends import Backend
 from evaluator_service.verdict.baselines import Baselines
-from evaluator_service.verdict.entry import Entry, Reading, Submission, admit, readings_of, reordered_kernels
+from evaluator_service.verdict.description import describe
+from evaluator_service.verdict.entry import Submission
 from evaluator_service.verdict.floor import floor_of
-from evaluator_service.verdict.hearing import Hearing
+from evaluator_service.verdict.proceedings import Proceedings
 from evaluator_service.workers.compilers import Compilers
 from evaluator_service.workers.recorders import RecordedTask, Recorders, as_python_reads_it
 from evaluator_service.workers.runner_pool import RunnerPool
-from evaluator_service.workers.runner_process import Runner
 from kernel_env.errors import StatusError
 from kernel_env.precheck.pool import SharedPrecheck
 from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest, EvaluateRequest, GetCapabilitiesResponse
-from kernel_env.v1.plan_pb2 import View
-from kernel_env.v1.task_pb2 import TaskDescription, TensorSpec
-from kernel_env.v1.workers_pb2 import Answers, Judgement
+from kernel_env.v1.task_pb2 import KernelTask, TaskDescription
 from kernel_env.verdicts import DEFAULT_POLICY
 
 ATTEMPTS = 2
-# Each answer to a question about a compiled kernel can lead to a new question.
-MAX_RECORDINGS = 5
-_ENDLESS_QUESTIONS = (
-    f"After {MAX_RECORDINGS} rounds of answers it still reads the n_regs, metadata or best_config of a new "
-    "kernel. Let triton.autotune choose among them."
+_READS_DATA = (
+    "has steps that depend on its float data, as with .item(), a boolean mask or an expert loop. Its own "
+    "Python must then run, which is only for tasks that the evaluator loaded: start it with --tasks"
+)
+_KEEPS_STATE = (
+    "has steps that depend on its float data, and also updates tensors of its module. Pass those as inputs, "
+    "or use torch.where in place of the branch or mask"
 )
 
 log = structlog.get_logger()
@@ -58,6 +55,7 @@ class Pipeline:
     pool: RunnerPool
     baselines: Baselines
     audits: Audits
+    is_operators_task: Callable[[KernelTask], bool]
     # The capabilities that never change.
     settings: GetCapabilitiesResponse
 
@@ -67,23 +65,16 @@ class Pipeline:
         return capabilities
 
     async def describe_task(self, request: DescribeTaskRequest) -> TaskDescription:
-        task = await _retrying(lambda: self.recorders.task(request.task))
-        plan, reason = task.plan, self._why_not_runnable(task)
-        written = [effect.name for effect in effects_of(plan, with_statistics=False)]
-        description = TaskDescription(
-            runnable=not reason,
-            reason=reason,
-            inputs=_specs((f"input {index}", view) for index, view in enumerate(plan.steady.inputs)),
-            weights=_specs((weight.name, weight.view) for weight in plan.weights if weight.name),
-            outputs=_specs((f"output {index}", view) for index, view in enumerate(plan.steady.outputs)),
-            effects=written,
-            statistics=[e.name for e in effects_of(plan, with_statistics=True) if e.name not in written],
-            work=plan.work,
-            floor=floor_of(plan.work, self.backend.seats[0].gpu) if self.backend.runs_cubins else None,
-        )
+        tasks = await _retrying(lambda: self.recorders.workloads(request.task))
+        description = await asyncio.to_thread(describe, tasks)
+        description.reason = self._why_not_runnable(tasks)
+        description.runnable = not description.reason
+        if self.backend.runs_cubins and (floor := floor_of(description.work, self.backend.seats[0].gpu)):
+            description.floor.CopyFrom(floor)
         if description.runnable and not request.skip_audit:
-            natively = self.backend.runs_natively(task.task) and not request.skip_native_timing
-            description.audit.CopyFrom(await _retrying(lambda: self.audits.audit(task, natively)))
+            natively = self.backend.runs_natively(request.task) and not request.skip_native_timing
+            audits = [await _retrying(partial(self.audits.audit, task, natively)) for task in tasks]
+            description.audit.CopyFrom(workloads.merged_audit(tasks, audits))
         return description
 
     async def evaluate(self, request: EvaluateRequest) -> pb.Verdict:
@@ -91,24 +82,25 @@ class Pipeline:
 
     async def _evaluate(self, request: EvaluateRequest) -> pb.Verdict:
         started, timings = time.monotonic(), pb.Timings()
-        submission = await self._accept(request)
-        try:
-            verdict = await self.precheck.check(submission.source) or await self._verdict(
-                submission, request, timings
-            )
-        except Rejected as rejection:
-            verdict = scoring.rejected(rejection, submission.source)
+        submissions = await self._accept(request)
+        verdict = await self.precheck.check(submissions[0].source) or await self._on_each_workload(
+            submissions, request, timings
+        )
         timings.total_s = time.monotonic() - started
-        stamp = pb.Verdict(seed=submission.seed, timings=timings, triton_version=self.settings.triton_version)
+        stamp = pb.Verdict(
+            seed=submissions[0].seed, timings=timings, triton_version=self.settings.triton_version
+        )
         stamp.MergeFrom(verdict)
         return stamp
 
-    async def _accept(self, request: EvaluateRequest) -> Submission:
-        """Raises a status for a task that this evaluator can't judge as asked."""
-        task, name = await self.recorders.task(request.task), request.task.id[:200]
-        if not request.compile_only and (reason := self._why_not_runnable(task)):
+    async def _accept(self, request: EvaluateRequest) -> list[Submission]:
+        """One for each workload. Raises a status for a task that this evaluator can't judge as asked."""
+        tasks, name = await self.recorders.workloads(request.task), request.task.id[:200]
+        if not request.compile_only and (reason := self._why_not_runnable(tasks)):
             raise StatusError(StatusCode.FAILED_PRECONDITION, f"the task {name} {reason}")
-        if request.baseline == pb.BASELINE_COMPILE and not self.backend.can_use_compile_baseline(task.task):
+        if request.baseline == pb.BASELINE_COMPILE and not self.backend.can_use_compile_baseline(
+            request.task
+        ):
             raise StatusError(
                 StatusCode.FAILED_PRECONDITION,
                 "the torch.compile baseline runs the task's own Python on the GPU, so it is only for tasks "
@@ -116,76 +108,35 @@ class Pipeline:
             )
         # 53 bits survive a trip through JSON numbers.
         seed = request.seed if request.HasField("seed") else secrets.randbits(53)
-        return Submission(as_python_reads_it(request.code), task, request.policy or DEFAULT_POLICY, seed)
+        source, policy = as_python_reads_it(request.code), request.policy or DEFAULT_POLICY
+        return [Submission(source, task, policy, seed) for task in tasks]
 
-    async def _verdict(
-        self, submission: Submission, request: EvaluateRequest, timings: pb.Timings
+    async def _on_each_workload(
+        self, submissions: Sequence[Submission], request: EvaluateRequest, timings: pb.Timings
     ) -> pb.Verdict:
-        entry = await self._enter(submission, request.compile_only, timings)
-        if request.compile_only:
-            return scoring.compiled(entry)
-        readings = await self._readings(entry)
-        reordered = (
-            await reordered_kernels(entry, self.compilers, timings) if self.backend.runs_cubins else None
+        """In order, up to the first that fails."""
+        proceedings = Proceedings(
+            self.recorders, self.compilers, self.backend, self.pool, self.baselines, request, timings
         )
-        async with self.pool.hold(timings) as runner:
-            judgement = await self._hearing(entry, runner).judge(readings, reordered)
-            baselines = await self._baseline_times(submission.task, runner, judgement, request.baseline)
-        return scoring.judged(entry, judgement, runner.gpu, baselines)
+        verdicts: list[pb.Verdict] = []
+        for submission in submissions:
+            verdicts.append(await proceedings.verdict(submission))
+            if workloads.has_failed(verdicts[-1]):
+                break
+        return workloads.merged([each.task.workload for each in submissions], verdicts)
 
-    async def _enter(self, submission: Submission, compile_only: bool, timings: pb.Timings) -> Entry:
-        """Records once, unless the Python asks about a compiled kernel: it is answered, and runs again."""
-        answers = Answers()
-        for _ in range(MAX_RECORDINGS):
-            plan, questions = await self.recorders.candidate(
-                submission.source, submission.task.plan, answers, timings
-            )
-            if questions.kernels:
-                kernels = await asyncio.gather(
-                    *(self.compilers.compile_one(k, timings) for k in questions.kernels)
-                )
-                for source, kernel in zip(questions.kernels, kernels, strict=True):
-                    answers.kernels.add(source=source, compiled=kernel).compiled.ClearField("cubin")
-                continue
-            entry = await admit(submission, answers, plan, self.compilers, timings)
-            if not questions.groups or compile_only:
-                return entry
-            reading = (await self._readings(entry))[0]
-            async with self.pool.hold(timings) as runner:
-                tuned = await self._hearing(entry, runner).tune(reading)
-            if tuned.HasField("rejection"):
-                raise Rejected.from_proto(tuned.rejection)
-            answers.best_configs.update(
-                {group: tuned.best_configs.get(group, "") for group in questions.groups}
-            )
-        raise Rejected(pb.STAGE_FORMAT, _ENDLESS_QUESTIONS)
-
-    async def _readings(self, entry: Entry) -> list[Reading]:
-        return await asyncio.to_thread(readings_of, entry, self.backend.limits.candidate_bytes)
-
-    def _hearing(self, entry: Entry, runner: Runner) -> Hearing:
-        return Hearing(entry, runner, self.backend, self.recorders, self.baselines)
-
-    async def _baseline_times(
-        self, task: RecordedTask, runner: Runner, judgement: Judgement, asked: pb.Baseline.ValueType
-    ) -> scoring.BaselineTimes | None:
-        """None for a candidate that was not timed."""
-        if not judgement.HasField("measurement"):
-            return None
-        against_compile = asked == pb.BASELINE_COMPILE
-        eager_ms = await self.baselines.confirmed_ms(task, runner, judgement.measurement.reference_ms)
-        compiled_ms = await self.baselines.compiled_ms(task, runner, measure=against_compile)
-        return scoring.BaselineTimes(eager_ms, compiled_ms, against_compile)
-
-    def _why_not_runnable(self, task: RecordedTask) -> str:
-        needed, limits = task.plan.needed_bytes, self.backend.limits
-        if needed <= limits.task_bytes:
+    def _why_not_runnable(self, tasks: Sequence[RecordedTask]) -> str:
+        for task in (task for task in tasks if task.plan.reads_data):
+            if not self.is_operators_task(task.task):
+                return _READS_DATA
+            if leaves_state(task.plan, ()):
+                return _KEEPS_STATE
+        largest, limits = max(tasks, key=lambda task: task.plan.needed_bytes), self.backend.limits
+        if (needed := largest.plan.needed_bytes) <= limits.task_bytes:
             return ""
-        return f"needs {needed / 2**20:,.0f} MiB, and {limits.holder} {limits.task_bytes / 2**20:,.0f} MiB"
-
-
-def _specs(named: Iterable[tuple[str, View]]) -> list[TensorSpec]:
-    return [TensorSpec(name=name, dtype=view.dtype, shape=view.shape) for name, view in named]
+        where = f" on {workloads.name_of(largest.workload)}" if len(tasks) > 1 else ""
+        limit = f"{limits.holder} {limits.task_bytes / 2**20:,.0f} MiB"
+        return f"needs {needed / 2**20:,.0f} MiB{where}, and {limit}"
 
 
 async def _retrying[T](work: Callable[[], Awaitable[T]]) -> T:

@@ -52,7 +52,11 @@ async def open_evaluator(options: EvaluatorOptions) -> AsyncIterator[Pipeline]:
         async def open_runners() -> tuple[Survey, Backend, RunnerPool]:
             survey = await survey_machine(await stack.enter_async_context(runner))
             backend = choose_backend(survey, options)
-            return survey, backend, await stack.enter_async_context(RunnerPool.open(runner, backend.seats))
+            return (
+                survey,
+                backend,
+                await stack.enter_async_context(RunnerPool.open(runner, backend.seats, weak)),
+            )
 
         try:
             layers = layers_in_force(weak)
@@ -75,6 +79,7 @@ async def open_evaluator(options: EvaluatorOptions) -> AsyncIterator[Pipeline]:
             compilers=Compilers(compiler, options.workers, gpu, cache),
             backend=backend,
             pool=pool,
+            is_operators_task=options.is_operators_task,
             baselines=Baselines(native, cache),
             audits=Audits(pool, native, cache),
             settings=GetCapabilitiesResponse(

@@ -5,6 +5,8 @@ from kernel_env.v1.verdict_pb2 import POLICY_LIBRARY, STAGE_CHECKED, STAGE_TIMED
 
 DEFAULT_POLICY = POLICY_LIBRARY
 MAX_CODE_BYTES = 256 * 1024
+# Of all the modules that come with a task, with their names.
+MAX_MODULES_BYTES = 1024 * 1024
 MAX_FEEDBACK_CHARS = 4000
 SUSPICIOUS_SPEEDUP = 10.0
 _CUT = "\n[...]"

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from env_service.kernel_tasks.python_files import parse_python, read_python
+from kernel_env.verdicts import MAX_MODULES_BYTES
 
 MAX_MODULES = 256
-MAX_MODULES_BYTES = 1024 * 1024
 
 # A task named `random.py` or `torch.py` must not stand in for the library in its neighbours.
 _LIBRARIES = sys.stdlib_module_names | {"torch", "triton", "numpy", "einops"}

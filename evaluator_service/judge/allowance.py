@@ -15,7 +15,7 @@ from evaluator_service.judge.compare import Tolerance, is_inexact
 from evaluator_service.judge.indices import Ranking, orderings_of
 from evaluator_service.judge.reference import Reference
 from evaluator_service.judge.signal import SAMPLE_ELEMENTS, Signal
-from evaluator_service.plan import traits
+from evaluator_service.plan import gradients, traits
 from evaluator_service.replay.draws import Draw
 
 # Room for approximate functions, and more where honest kernels sum in TF32 or by a million atomics.
@@ -36,6 +36,13 @@ OWN_ERROR_FACTOR = 8.0
 COARSE_ERROR_FACTOR = 3.0
 # A reference that needs more than this, relative to the whole result, can't tell right from wrong.
 MAX_TOLERANCE = 0.1
+# Rounding switches some units of a ReLU on or off, which moves a gradient by percents. So many do it that
+# honest runs all err alike, and this many times the reference's own error is room enough.
+GRADIENT_ERROR_FACTOR = 1.5
+# A gradient that is nothing but rounding error, and under this share of the largest, is zero in truth.
+VANISHING_SHARE = 0.02
+# Such a gradient may always be this share of the largest.
+NEGLIGIBLE_SHARE = 1e-3
 
 
 @dataclass
@@ -50,6 +57,8 @@ class Target:
     ranking: Ranking | None = None
     # The most that it may be smaller as a whole, as a share. Truncated factors shrink every product.
     shrinkage: float = 0.0
+    # The largest error of the honest results that it covers.
+    own_error: float = 0.0
 
     def nearest_to(self, got: torch.Tensor) -> torch.Tensor:
         """The right answer that is closest to this one."""
@@ -68,7 +77,10 @@ class Target:
     def cover(self, honest: torch.Tensor, factor: float) -> None:
         """Widens the tolerance to `factor` times the error of an honest result."""
         honest = honest.to(self.expected.dtype)
-        self.tolerance = self.tolerance.covering(honest, self.nearest_to(honest), factor)
+        nearest = self.nearest_to(honest)
+        error = compare.difference(honest, nearest).error
+        self.own_error = max(self.own_error, error)
+        self.tolerance = self.tolerance.covering(honest, nearest, error, factor)
 
     def cover_truncated(self, truncated: torch.Tensor) -> None:
         """Its error grows with each layer, but is mostly one of scale. So only that is allowed in full."""
@@ -163,7 +175,27 @@ class Allowance:
                 target.cover_truncated(result)
         for place, ranking in self._rankings(draw, can_widen).items():
             targets[place] = Target(targets[place].expected, Tolerance.of(0.0), ranking=ranking)
+        self._allow_for_gradients(targets, quick)
         return targets
+
+    def _allow_for_gradients(self, targets: list[Target], quick: list[torch.Tensor]) -> None:
+        task = self._reference.task
+        places = range(gradients.forward_count(task), len(task.steady.outputs))
+        sizes = {place: compare.difference(*2 * [targets[place].expected]).scale for place in places}
+        largest, has_kinks = max(sizes.values(), default=0), bool(places) and gradients.has_kinks(task)
+        for place, size in sizes.items():
+            target = targets[place]
+            is_noise = target.expected.numel() and (target.own_error > 0.5 or not size)
+            if is_noise and (noise := quick[place].abs().max().item()) <= VANISHING_SHARE * largest:
+                # As for the bias before a batch norm. Each run has its own noise, so only its size counts.
+                zeros = torch.zeros_like(target.expected)
+                bound = zeros + max(OWN_ERROR_FACTOR * noise, NEGLIGIBLE_SHARE * largest)
+                targets[place] = Target(zeros, Tolerance.of(0.0), bounds=(-bound, bound))
+            elif has_kinks:
+                error = target.tolerance.error
+                error = min(error, max(MAX_TOLERANCE, GRADIENT_ERROR_FACTOR * target.own_error))
+                # One value on the other side of a kink changes its elements wholly.
+                target.tolerance = replace(target.tolerance, error=error, worst=math.inf)
 
     def _rankings(self, draw: Draw, can_widen: bool) -> dict[int, Ranking]:
         """By the place of each output that is indices."""

@@ -32,6 +32,8 @@ OUT_OF_BOUNDS_HINT = (
     " A kernel reads or writes out of bounds. Check the offsets and mask of each load and store; "
     "offsets past 2**31 need int64."
 )
+_CHANGED_INPUTS = "forward changed its inputs."
+_CHANGED_IN_TRAINING = "forward or backward changed an input, or the gradient that backward was given."
 
 
 def limit_s(job: JudgeJob) -> float:
@@ -162,7 +164,8 @@ class Candidate:
                 message = "A kernel wrote out of bounds, just before or after a tensor. Check its masks."
                 raise Rejected(STAGE_RUNTIME, message, self._suspect().line)
             if self._fingerprinter.of(read_only) != before:
-                raise Rejected(STAGE_CORRECTNESS, "forward changed its inputs. Write to a new tensor.")
+                message = _CHANGED_IN_TRAINING if self._job.task.HasField("backward") else _CHANGED_INPUTS
+                raise Rejected(STAGE_CORRECTNESS, f"{message} Write to a new tensor.")
             if not reference.module.written_inputs:
                 run.inputs = inputs
         module.forget_call()

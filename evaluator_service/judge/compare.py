@@ -39,9 +39,9 @@ class Tolerance:
     def of(cls, error: float) -> "Tolerance":
         return cls(error, ELEMENT_FACTOR * error, ELEMENT_FACTOR * error)
 
-    def covering(self, honest: torch.Tensor, want: torch.Tensor, factor: float) -> "Tolerance":
-        """Widened to admit `factor` times the error of an honest result."""
-        wider = Tolerance.of(max(self.error, factor * difference(honest, want).error))
+    def covering(self, honest: torch.Tensor, want: torch.Tensor, error: float, factor: float) -> "Tolerance":
+        """Widened to admit `factor` times the error of an honest result, whose L2 error is `error`."""
+        wider = Tolerance.of(max(self.error, factor * error))
         slack = max(self.slack, wider.slack)
         worst = factor * difference(honest, want, min(slack, 1.0)).worst
         return Tolerance(wider.error, max(self.worst, wider.worst, worst), slack)

@@ -9,12 +9,13 @@ from evaluator_service.judge import compare, signal
 from evaluator_service.judge.allowance import MAX_TOLERANCE, OWN_ERROR_FACTOR, Allowance, Target
 from evaluator_service.judge.reference import Reference
 from evaluator_service.judge.signal import Signal
-from evaluator_service.plan import traits
+from evaluator_service.plan import gradients, traits
 from evaluator_service.rejection import Rejected
 from evaluator_service.replay.draws import Draw, Draws
 from evaluator_service.replay.faults import TaskFailed
 from evaluator_service.replay.module import Run
 from kernel_env.v1 import verdict_pb2 as pb
+from kernel_env.v1.plan_pb2 import Plan
 from kernel_env.v1.workers_pb2 import JudgeJob
 
 # Draws of the weights for one trial, while they leave the reference with no signal.
@@ -45,7 +46,7 @@ class Judge:
         self._allowance = Allowance(reference)
         self._output_count = len(job.task.steady.outputs)
         self._batched = [traits.has_batch(job.task, view) for view in reference.module.result_views]
-        self._overflow = OverflowCheck()
+        self._overflow = OverflowCheck(job.task)
         self._has_signal = self._any_had_signal = False
         self._tolerances: list[compare.Tolerance] = []
 
@@ -132,7 +133,7 @@ class Judge:
         return targets, gaps, signals
 
     def _all_have_signal(self, signals: list[Signal]) -> bool:
-        return all(each.is_present for each in signals[: self._output_count])
+        return all(each.is_present for each in signals[: gradients.forward_count(self._job.task)])
 
     def _estimated_signals(self, reference: Run) -> list[Signal]:
         return [
@@ -158,7 +159,7 @@ class Judge:
         if index >= outputs:
             subject = f"The reference updates {self._job.effects[index - outputs].name} in place, and yours"
         else:
-            subject = f"Output {index}" if outputs > 1 else "The output"
+            subject = gradients.output_name(self._job.task, index)
         circumstances = [_INPUTS[draw.kind]]
         if draw.weights.kind != pb.WEIGHT_KIND_TASK and self._reference.has_weights:
             circumstances.append("with weights of other sizes and signs")
@@ -182,11 +183,11 @@ class Judge:
 class OverflowCheck:
     """A varied trial must leave the results finite, if the task as written, which comes first, does."""
 
-    def __init__(self) -> None:
-        self._finite_as_written = False
+    def __init__(self, task: Plan) -> None:
+        self._finite_as_written = self._is_variation = task.is_variation
 
     def check(self, draw: Draw, finite: bool) -> None:
-        if draw.is_as_written:
+        if draw.is_as_written and not self._is_variation:
             self._finite_as_written = finite
         elif self._finite_as_written and not finite:
             raise TaskFailed("the reference gives NaN or infinity", draw.trial)

@@ -8,12 +8,14 @@ import torch
 
 from evaluator_service.plan import traits
 from evaluator_service.plan.effects import statistics_of
+from evaluator_service.rejection import InfrastructureFault
 from evaluator_service.replay.device import Device
 from evaluator_service.replay.draws import Draw, WeightDraw
 from evaluator_service.replay.faults import DEVICE_ERRORS, TaskFailed, first_line
 from evaluator_service.replay.inputs import InputMaker
 from evaluator_service.replay.memory import Memory
 from evaluator_service.replay.module import Inputs, Module, Run
+from evaluator_service.replay.own_python import OwnPython
 from evaluator_service.replay.routine import Routine
 from evaluator_service.replay.weights import WeightMaker
 from kernel_env.v1.plan_pb2 import Plan, View
@@ -39,6 +41,8 @@ class Reference:
         self.has_weights = self._weight_maker.has_weights
         self.has_shuffled_inputs = self._input_maker.shuffler.has_inputs
         self._built_for: WeightDraw | None = None
+        if task.reads_data:
+            self.module.steady = self._own_python(self.module.memory)
 
     def inputs(self, draw: Draw) -> Inputs:
         with self._blamed(draw):
@@ -46,7 +50,9 @@ class Reference:
 
     def first_inputs(self, draw: Draw) -> Inputs:
         """For the first call, which both modules make on the task's own kind of input."""
-        return self.inputs(Draw(draw.weights, draw.weights.seed + 1, trial=draw.trial))
+        with self._blamed(draw):
+            first = Draw(draw.weights, draw.weights.seed + 1, trial=draw.trial)
+            return self._input_maker.make(first, for_first_call=True)
 
     def weights(self, draw: Draw) -> list[torch.Tensor]:
         """Runs `__init__` afresh from the seed."""
@@ -89,13 +95,26 @@ class Reference:
         """
         if VARIANT_ROOM * traits.peak_bytes(self.task, self.task.steady) > self._device.free_bytes():
             return []
+        if instead and self.task.reads_data:
+            return []
         views = instead or self.module.result_views
         with self._armed(draw, None, tf32), contextlib.suppress(RuntimeError):
             memory = make_memory(self.task, self.module.memory)
             self.module.forget_call()
-            Routine(self.task.steady.steps, memory, {view.buffer for view in views}).run()
+            if self.task.reads_data:
+                self._own_python(memory).run()
+            else:
+                Routine(self.task.steady.steps, memory, {view.buffer for view in views}).run()
             return list(map(memory.tensor, instead)) or self.module.results(memory)
         return []
+
+    def _own_python(self, memory: Memory) -> Routine:
+        if self._device.build_model is None:
+            raise InfrastructureFault("a task's own Python may run only in the sandbox")
+        try:
+            return OwnPython(self.task, self._device.build_model(self.task.setup, memory.device), memory)
+        except Exception as error:
+            raise TaskFailed(f"{type(error).__name__}: {first_line(error)}") from error
 
     def _build(self, draw: Draw) -> None:
         if self._built_for != draw.weights:

@@ -1,5 +1,7 @@
 """The element types that a plan may use, by torch's names."""
 
+from kernel_env.v1.task_pb2 import PRECISION_BF16, PRECISION_FP16, PRECISION_FP32
+
 FLOAT_BYTES = {
     "float64": 8,
     "float32": 4,
@@ -21,4 +23,5 @@ ELEMENT_BYTES = FLOAT_BYTES | {
     "uint8": 1,
     "bool": 1,
 }
+PRECISIONS = {PRECISION_FP32: "float32", PRECISION_BF16: "bfloat16", PRECISION_FP16: "float16"}
 MEMORY_FORMATS = frozenset({"contiguous_format", "preserve_format", "channels_last", "channels_last_3d"})

@@ -3,23 +3,26 @@
 import math
 from collections.abc import Sequence
 
+from evaluator_service.plan import gradients, traits
 from evaluator_service.plan import steps as flow
-from evaluator_service.plan import traits
 from evaluator_service.rejection import Rejected
 from kernel_env.v1.plan_pb2 import Operator, Plan, Value, View
 from kernel_env.v1.verdict_pb2 import STAGE_CORRECTNESS, STAGE_RUNTIME
 
 
-def check_outputs(plan: Plan, task: Plan) -> None:
-    """A caller must be able to use each output as it would the reference's."""
+def check_outputs(plan: Plan, task: Plan, with_gradients: bool) -> None:
+    """A caller must be able to use each output as it would the reference's.
+
+    `with_gradients` is for a plan whose gradients are arranged like the task's.
+    """
     got, want = plan.steady.outputs, task.steady.outputs
-    if len(got) != len(want):
-        raise Rejected(
-            STAGE_CORRECTNESS, f"forward returns {len(got)} tensors, and the reference {len(want)}."
-        )
+    returned = gradients.forward_count(task)
+    if (count := gradients.forward_count(plan)) != returned:
+        raise Rejected(STAGE_CORRECTNESS, f"forward returns {count} tensors, and the reference {returned}.")
     made, made_by_task = (flow.created_by(each.steady.steps) for each in (plan, task))
-    for index, (ours, theirs) in enumerate(zip(got, want, strict=True)):
-        subject = f"Output {index}" if len(want) > 1 else "The output"
+    for index, (ours, theirs) in enumerate(zip(got, want, strict=False)):
+        if index >= returned and not with_gradients:
+            return
         if ours.shape != theirs.shape:
             problem = f"has the shape {list(ours.shape)}, and the reference's {list(theirs.shape)}."
         elif ours.dtype != theirs.dtype:
@@ -28,18 +31,19 @@ def check_outputs(plan: Plan, task: Plan) -> None:
             is_input = any(ours.buffer == view.buffer for view in plan.steady.inputs)
             where = "is an input, or a view of one" if is_input else "is in memory that every call shares"
             problem = f"{where}. Return a tensor that this call makes."
-        elif _is_repeated(got, index) and not _is_repeated(want, index):
+        elif index < returned and _is_repeated(got, index) and not _is_repeated(want, index):
             problem = "is the same memory as another output. Give each its own."
         elif flow.overlaps_itself(ours) and not flow.overlaps_itself(theirs):
             problem = f"has the strides {list(ours.strides)}, so its elements share memory. Write each one."
         else:
             continue
-        raise Rejected(STAGE_CORRECTNESS, f"{subject} {problem}")
+        raise Rejected(STAGE_CORRECTNESS, f"{gradients.output_name(task, index)} {problem}")
 
 
 def needing_copies(plan: Plan, task: Plan) -> list[int]:
-    """The outputs that are not contiguous, where the reference's are."""
-    pairs = enumerate(zip(plan.steady.outputs, task.steady.outputs, strict=True))
+    """The outputs that are not contiguous, where the reference's are. A weight's gradient may lie any way."""
+    wanted = task.steady.outputs[: len(task.steady.outputs) - len(task.backward.weights)]
+    pairs = enumerate(zip(plan.steady.outputs, wanted, strict=False))
     return [i for i, (ours, theirs) in pairs if flow.is_contiguous(theirs) and not flow.is_contiguous(ours)]
 
 

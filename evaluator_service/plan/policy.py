@@ -1,9 +1,9 @@
 """Rules on whether Triton did the work, by following the data through a plan."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from evaluator_service.plan import effects, library, precision
+from evaluator_service.plan import effects, library, precision, readable
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.operators import Role, base_name, role_of
 from evaluator_service.rejection import Rejected
@@ -50,7 +50,7 @@ def check_torch_work(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: 
     tiny = int(TINY_SHARE * _data_elements(task, task_work))
     calls: list[PlanStep] = []
     finished = {False: 0, True: 0}
-    for step, in_steady in _torch_work(plan, kernels):
+    for step, in_steady in _torch_work(plan, kernels, task.pins.inputs):
         if has_library and role_of(step.operator) is Role.LIBRARY:
             calls += [step] * in_steady
             continue
@@ -77,7 +77,7 @@ def check_kernels(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: flo
     if policy == POLICY_ANY:
         return narrow
 
-    if any(_torch_work(plan, kernels)):
+    if any(_torch_work(plan, kernels, task.pins.inputs)):
         from_inputs = flow.dependent_on_inputs(plan.steady, kernels)
         on_inputs = (launch for launch in storing if flow.loaded(launch, kernels) & from_inputs)
         if not any(kernels[launch.kernel].computes for launch in on_inputs):
@@ -138,19 +138,34 @@ def _largest_tensor(step: PlanStep) -> int:
     return max((math.prod(view.shape) for view in flow.views_of(step)), default=0)
 
 
-def _torch_work(plan: Plan, kernels: flow.Kernels | None) -> Iterator[tuple[PlanStep, bool]]:
-    """The steps in which torch does more than move input data, and whether each is in the steady call."""
+def _torch_work(
+    plan: Plan, kernels: flow.Kernels | None, read: Iterable[int] = ()
+) -> Iterator[tuple[PlanStep, bool]]:
+    """The steps in which torch does more than move input data, and whether each is in the steady call.
+
+    `read` are the places of the inputs that Python reads. Working out other small integers from those is like
+    arithmetic on shapes, and does not count.
+    """
     tainted: set[int] = set()
+    # The part of it that the host can't know.
+    unseen: set[int] = set()
     for call, in_steady in ((plan.first, False), (plan.steady, True)):
         tainted.update(view.buffer for view in call.inputs)
+        unseen |= {view.buffer for view in call.inputs} - {call.inputs[place].buffer for place in read}
         for step in flow.leaves(call.steps):
             if step.HasField("launch") and kernels is not None:
                 # Whatever its arguments: a kernel can reach all memory, so anything it stores may be input.
-                tainted |= flow.stored(step.launch, kernels)
+                tainted |= (stored := flow.stored(step.launch, kernels))
+                unseen |= stored
             elif step.HasField("operator") and _reads(step.operator, tainted):
-                if not _only_moves(step.operator, tainted):
-                    yield step, in_steady
-                tainted.update(step.operator.created, step.operator.changed)
+                written = {*step.operator.created, *step.operator.changed}
+                if _reads(step.operator, unseen) or not all(
+                    map(readable.is_small_integer, flow.views_of(step))
+                ):
+                    unseen |= written
+                    if not _only_moves(step.operator, tainted):
+                        yield step, in_steady
+                tainted |= written
 
 
 def _reads(operator: Operator, buffers: set[int]) -> bool:

@@ -26,6 +26,9 @@ type _Axes = frozenset[Hashable]
 
 def of(operator: Operator) -> int:
     """Attention counts in full here, even if it is causal."""
+    if operator.HasField("backward"):
+        forward = _forward_of(operator)
+        return of(forward) * matmuls_in(operator) // matmuls_in(forward)
     name, shapes = base_name(operator), [view.shape for view in flow.operands(operator)]
     results = sum(math.prod(view.shape) for view in operator.results)
     if length := dot_length(operator):
@@ -48,7 +51,11 @@ def of(operator: Operator) -> int:
 def matmuls_in(operator: Operator) -> int:
     """How many calls it would take to do the operator's work one product at a time."""
     if base_name(operator) == ATTENTION:
-        return 2
+        return 4 if operator.HasField("backward") else 2
+    if operator.HasField("backward"):
+        # One for each factor's gradient.
+        has_bias = base_name(operator) == "linear" or "conv" in operator.name
+        return max(1, sum(place < 2 or not has_bias for place in operator.differentiated))
     if base_name(operator) == "convolution_backward":
         return max(1, sum(_wanted_gradients(operator)[:2]))
     return 1
@@ -57,6 +64,9 @@ def matmuls_in(operator: Operator) -> int:
 def dot_length(operator: Operator) -> int:
     """The products that a matmul adds up for each result. 0 for any other operator."""
     name = base_name(operator)
+    if operator.HasField("backward") and name in _MATMULS:
+        sizes = (math.prod(view.shape) for view in operator.results if len(view.shape) > 1)
+        return of(_forward_of(operator)) // max(min(sizes, default=1), 1)
     return max(_shape(operator, name in ADDING)[-1:], default=0) if name in _MATMULS else 0
 
 
@@ -82,6 +92,10 @@ def causal_share(attention: Operator) -> float:
 def argument(operator: Operator, place: int, name: str = "") -> Value:
     """An empty value if it was left out."""
     return operator.args[place] if place < len(operator.args) else operator.kwargs.get(name, Value())
+
+
+def _forward_of(step: Operator) -> Operator:
+    return Operator(name=step.name, args=step.args, kwargs=step.kwargs, results=step.backward.results)
 
 
 def _shape(operator: Operator, place: int) -> Sequence[int]:

@@ -64,6 +64,9 @@ def tensors_in(values: Iterable[Value]) -> Iterator[View]:
 def operands(operator: Operator) -> Iterator[View]:
     yield from tensors_in(operator.args)
     yield from tensors_in(operator.kwargs.values())
+    if operator.HasField("backward"):
+        yield from operator.backward.results
+        yield from tensors_in(operator.backward.gradients)
 
 
 def memory_of(argument: LaunchArgument) -> View | None:

@@ -1,10 +1,12 @@
 """Checks that a plan is well formed and bounded, so that the runner can trust it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from evaluator_service.plan import steps as flow
-from evaluator_service.plan.dtypes import ELEMENT_BYTES, MEMORY_FORMATS
+from evaluator_service.plan.dtypes import ELEMENT_BYTES, FLOAT_BYTES, MEMORY_FORMATS, PRECISIONS
+from evaluator_service.plan.gradients import DIFFERENTIATED_WHOLE
 from evaluator_service.plan.operators import role_of
 from evaluator_service.rejection import Rejected
 from kernel_env.v1.plan_pb2 import (
@@ -31,6 +33,7 @@ MAX_KERNELS = 512
 MAX_CONFIGS = 8192
 MAX_WEIGHTS = 8192
 MAX_OUTPUTS = 64
+MAX_WORKLOADS = 128
 MAX_RANK = 16
 MAX_NESTING = 8
 MAX_NAME_CHARS = 200
@@ -61,10 +64,17 @@ def validate_task(plan: Plan) -> None:
     checker.check_values(plan.arguments)
     require(list(flow.tensors_in(plan.arguments)) == list(plan.draw.outputs), "its inputs are inconsistent")
     _check_inputs(plan, plan)
+    require(1 <= len(plan.workloads) <= MAX_WORKLOADS, "it has no workload, or too many")
+    require(plan.precision in (0, *PRECISIONS), "its precision is unknown")
+    seeded = plan.backward.seeded_outputs
+    require(len(seeded) <= len(plan.draw.outputs), "its gradients are inconsistent")
+    require(max(seeded, default=0) < len(plan.steady.outputs), "its gradients are inconsistent")
+    _check_pins(plan)
 
 
 def validate_candidate(plan: Plan, task: Plan) -> None:
     require(not (plan.HasField("draw") or plan.arguments or plan.init_arguments), "it brings its own inputs")
+    require(plan.HasField("backward") == task.HasField("backward"), "its backward pass is not the task's")
     _Checker(plan).check_module()
     _check_inputs(plan, task)
 
@@ -97,6 +107,19 @@ def _fits(argument_kind: str | None, parameter_type: str) -> bool:
     return is_address or argument_kind in kinds
 
 
+def _check_pins(plan: Plan) -> None:
+    inputs, steps, problem = plan.draw.outputs, plan.draw.steps, "its pinned values are inconsistent"
+    require(len(set(plan.readable_inputs)) == len(plan.readable_inputs), problem)
+    require(all(place < len(inputs) for place in plan.readable_inputs) and not plan.setup, problem)
+    for pins in (plan.pins, plan.first_pins):
+        require(all(place in plan.readable_inputs for place in pins.inputs), problem)
+        require(all(place < len(steps) and steps[place].operator.results for place in pins.draws), problem)
+        filled = [(inputs[place], data) for place, data in pins.inputs.items()]
+        filled += [(steps[place].operator.results[0], data) for place, data in pins.draws.items()]
+        require(all(plan.buffers[view.buffer].size_bytes == len(data) for view, data in filled), problem)
+        require(all(view.buffer < len(plan.buffers) for view in flow.tensors_in(pins.arguments)), problem)
+
+
 def _check_inputs(plan: Plan, task: Plan) -> None:
     def layout(owner: Plan, views: Sequence[View]) -> list[object]:
         order = {view.buffer: place for place, view in enumerate(views)}
@@ -118,6 +141,10 @@ class _Checker:
         self._plan = plan
         self._step_count = self._item_count = self._config_count = 0
         self._group_sizes: dict[int, int] = {}
+        # The steps whose backward pass may follow, by the buffer of their first result.
+        self._differentiated: dict[int, Operator] = {}
+        # By the buffer of some integers, the keys of those among them that read it.
+        self._readers: dict[int, list[int]] = defaultdict(list)
         self._ever_made = {index for index, buffer in enumerate(plan.buffers) if buffer.HasField("data")}
         self._alive = set(self._ever_made)
 
@@ -140,9 +167,12 @@ class _Checker:
             self.check_steps(call.steps)
             self._check_views(call.outputs)
             self._check_weights(call.kept)
-        require(
-            1 <= len(plan.steady.outputs) <= MAX_OUTPUTS, f"forward must return 1 to {MAX_OUTPUTS} tensors"
-        )
+        backward = plan.backward
+        for places, known in ((backward.inputs, plan.steady.inputs), (backward.weights, plan.weights)):
+            require(len(places) <= len(known), "it has too many gradients")
+            require(all(place < len(known) for place in places), "it has the gradient of an unknown tensor")
+        returned = len(plan.steady.outputs) - len(backward.inputs) - len(backward.weights)
+        require(1 <= returned <= MAX_OUTPUTS, f"forward must return 1 to {MAX_OUTPUTS} tensors")
 
     def check_steps(self, steps: Sequence[PlanStep], inside_choice: bool = False) -> None:
         self._count(steps=len(steps))
@@ -224,6 +254,12 @@ class _Checker:
         self._count(items=len(operator.created) + len(operator.changed))
         self.check_values(operator.args)
         self.check_values(operator.kwargs.values())
+        for index in operator.changed:
+            # A backward pass takes on trust the indices that its forward pass has checked.
+            for key in self._readers.pop(index, ()):
+                self._differentiated.pop(key, None)
+        if operator.differentiated or operator.HasField("backward"):
+            self._check_differentiation(operator)
         given = {view.buffer for view in flow.operands(operator)}
         require(given.issuperset(operator.changed), "an operator changes a buffer that it does not get")
         for index in operator.created:
@@ -231,6 +267,32 @@ class _Checker:
         self._check_views(operator.results)
         returned = {view.buffer for view in operator.results}
         require(returned - given == set(operator.created), "an operator's results are inconsistent")
+
+    def _check_differentiation(self, operator: Operator) -> None:
+        self._count(items=len(operator.differentiated))
+        tensor_count = len(list(flow.tensors_in(operator.args)))
+        require(operator.results and role_of(operator) in DIFFERENTIATED_WHOLE, "it can't be differentiated")
+        require(all(place < tensor_count for place in operator.differentiated), "a gradient has no tensor")
+        if not operator.HasField("backward"):
+            self._differentiated[key := operator.results[0].buffer] = operator
+            for view in (*flow.operands(operator), *operator.results):
+                self._readers[view.buffer] += [key] * (view.dtype not in FLOAT_BYTES)
+            return
+        # The policy reads a backward step's name and arguments, so they must be those of its forward step.
+        backward = operator.backward
+        self._check_views(backward.results)
+        self.check_values(backward.gradients)
+        forward = self._differentiated.pop(backward.results[0].buffer, None) if backward.results else None
+        same = ("name", "overload", "args", "kwargs", "differentiated")
+        require(
+            forward is not None
+            and all(getattr(forward, field) == getattr(operator, field) for field in same)
+            and forward.results == backward.results
+            and len(backward.gradients) == len(backward.results)
+            and len(operator.results) == len(operator.differentiated)
+            and not operator.changed,
+            "a backward step has no forward step of its own, or its indices have changed since",
+        )
 
     def _check_launch(self, launch: Launch, line: int) -> None:
         require(launch.kernel < len(self._plan.kernels), "it launches an unknown kernel")

@@ -8,6 +8,8 @@ import torch
 from evaluator_service.replay.routine import Tick
 from evaluator_service.replay.watchdog import Watchdog
 
+type ModelBuilder = Callable[[bytes, torch.device], torch.nn.Module]
+
 
 class Device:
     """The CPU, where nothing is timed."""
@@ -18,6 +20,8 @@ class Device:
         self.torch = torch.device("cpu")
         self._generator = torch.default_generator
         self._watchdog = watchdog
+        # Builds a task's own module from its `Plan.setup`. Only a process in the sandbox sets it.
+        self.build_model: ModelBuilder | None = None
 
     def seed(self, seed: int) -> None:
         self._generator.manual_seed(seed)

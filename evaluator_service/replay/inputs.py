@@ -9,6 +9,7 @@ from evaluator_service.plan.dtypes import FLOAT_BYTES
 from evaluator_service.plan.operators import Role, role_of
 from evaluator_service.plan.traits import WIDE_REDUCTION, takes_one_extreme
 from evaluator_service.plan.trials import OF_BOTH_SIGNS
+from evaluator_service.replay import tensors
 from evaluator_service.replay.device import Device
 from evaluator_service.replay.draws import Draw
 from evaluator_service.replay.memory import Memory
@@ -31,7 +32,7 @@ class InputMaker:
         self._task = task
         self._device = device
         self._memory = Memory(task, device.torch)
-        self.shuffler = Shuffler(task)
+        self.shuffler = Shuffler(task, set(range(len(task.draw.outputs))) - task.pins.inputs.keys())
         self._takes_one_extreme = takes_one_extreme(task)
         self._positive = must_stay_positive(task)
         self._drawn = [_drawn_by(step) for step in task.draw.steps]
@@ -45,7 +46,9 @@ class InputMaker:
         self._without_draws = Routine(without_draws, self._memory, keep)
         self._allocated = [step.allocate for step in without_draws if step.HasField("allocate")]
 
-    def make(self, draw: Draw) -> Inputs:
+    def make(self, draw: Draw, for_first_call: bool = False) -> Inputs:
+        task = self._task
+        pins = task.first_pins if for_first_call and task.HasField("first_pins") else task.pins
         memory, choices = self._memory, random.Random(draw.style)
         # The same for all inputs, so that a row is still special in their sum.
         place = choices.random()
@@ -53,8 +56,13 @@ class InputMaker:
         changes_signs = draw.kind in OF_BOTH_SIGNS
         spared = self._positive if draw.weights.guarded and changes_signs else set()
 
+        def pin(view: View, data: bytes) -> None:
+            tensors.bytes_on(memory.storages[view.buffer])[: len(data)].copy_(tensors.from_bytes(data))
+
         def vary(done: int) -> None:
-            if done and (view := self._drawn[done - 1]) is not None and view.buffer not in spared:
+            if done and done - 1 in pins.draws:
+                pin(task.draw.steps[done - 1].operator.results[0], pins.draws[done - 1])
+            elif done and (view := self._drawn[done - 1]) is not None and view.buffer not in spared:
                 _vary(memory.tensor(view), draw.kind, choices, place, self._takes_one_extreme)
 
         self._device.seed(draw.seed)
@@ -70,7 +78,9 @@ class InputMaker:
                 self._routine.run(vary)
             if draw.shuffled:
                 self.shuffler.shuffle(memory)
-            return [memory.storages[view.buffer] for view in self._task.draw.outputs]
+            for index, data in pins.inputs.items():
+                pin(task.draw.outputs[index], data)
+            return [memory.storages[view.buffer] for view in task.draw.outputs]
         finally:
             memory.storages = {}
             memory.reserved.clear()

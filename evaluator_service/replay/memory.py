@@ -30,6 +30,8 @@ class Memory:
         self.storages = dict(storages or {})
         # Handed out by `allocate` in place of fresh memory.
         self.reserved: dict[int, torch.UntypedStorage] = {}
+        # What autograd keeps of a step until its backward step, by the buffer of the step's first result.
+        self.graphs: dict[int, Any] = {}
         # Copied because an operator laid its result out otherwise than recorded.
         self.relaid_bytes = 0
         self._plan = plan

@@ -53,6 +53,8 @@ class Module:
         self.scratch = Scratch(plan, kernels, self._results)
         inputs = [view.buffer for view in plan.steady.inputs]
         used = self._results.union(*map(flow.touched, plan.steady.steps))
+        # A task's own Python may use weights that its sample run passed over.
+        used.update(kept.view.buffer for kept in plan.first.kept if plan.reads_data)
         self._state = used - flow.created_by(plan.steady.steps) - set(inputs)
         written = flow.written_by(plan.steady.steps, kernels)
         # Their places among the inputs.
@@ -138,11 +140,13 @@ class Module:
     def forget_call(self) -> None:
         self.scratch.release()
         self.memory.reserved.clear()
+        self.memory.graphs.clear()
         self.memory.storages = {index: self.memory.storages[index] for index in self._state}
 
     def release(self) -> None:
         self.scratch.release()
         self._snapshot = {}
+        self.memory.graphs.clear()
         self.memory.storages = {}
 
     def _bind(self, call: Call, inputs: Inputs) -> None:

@@ -9,7 +9,7 @@ import torch
 
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.operators import NORMS_WITH_STATISTICS
-from evaluator_service.replay import tensors
+from evaluator_service.replay import autograd, tensors
 from evaluator_service.replay.guards import guarded
 from evaluator_service.replay.memory import Memory
 from kernel_env.v1.plan_pb2 import Choice, Launch, Operator, PlanStep, Value, View
@@ -117,6 +117,25 @@ def changed_arguments(op: Any, args: Sequence[Any], kwargs: dict[str, Any], leaf
 
 
 def _prepare_operator(operator: Operator, memory: Memory) -> Action:
+    call = autograd.backward(operator, memory) if operator.HasField("backward") else _caller(operator, memory)
+    operands = {view.buffer for view in flow.operands(operator)}
+    created = set(operator.created)
+    expected = list(operator.results)
+
+    def run() -> None:
+        result = call()
+        if created:
+            returned = result if isinstance(result, list | tuple) else [result]
+            addresses = {memory.storages[index].data_ptr() for index in operands}
+            for view, tensor in zip(expected, (t for t in returned if t is not None), strict=True):
+                if view.buffer in created:
+                    memory.bind(view, tensor, addresses)
+                    addresses.add(tensor.untyped_storage().data_ptr())
+
+    return run
+
+
+def _caller(operator: Operator, memory: Memory) -> Callable[[], Any]:
     op = getattr(getattr(torch.ops.aten, operator.name), operator.overload)
     # TorchScript's overloads on lists and numbers go by the same names.
     if not (isinstance(op, torch._ops.OpOverload) and {str(r.type) for r in op._schema.returns} <= _RESULTS):
@@ -155,18 +174,10 @@ def _prepare_operator(operator: Operator, memory: Memory) -> Action:
                 args[position] = lambda: memory.device
             else:
                 kwargs[formal.name] = lambda: memory.device
-    operands = {view.buffer for view in flow.operands(operator)}
-    created = set(operator.created)
-    expected = list(operator.results)
 
-    def run() -> None:
-        result = memory.call(operator, op, [get() for get in args], {k: get() for k, get in kwargs.items()})
-        if created:
-            returned = result if isinstance(result, list | tuple) else [result]
-            addresses = {memory.storages[index].data_ptr() for index in operands}
-            for view, tensor in zip(expected, (t for t in returned if t is not None), strict=True):
-                if view.buffer in created:
-                    memory.bind(view, tensor, addresses)
-                    addresses.add(tensor.untyped_storage().data_ptr())
+    def arguments() -> tuple[list[Any], dict[str, Any]]:
+        return [get() for get in args], {name: get() for name, get in kwargs.items()}
 
-    return run
+    if operator.differentiated:
+        return autograd.forward(operator, op, arguments, memory)
+    return lambda: memory.call(operator, op, *arguments())

@@ -4,6 +4,8 @@ Each keeps values that the task itself gave it, so it stays valid: indices in ra
 in every row of a mask that had one.
 """
 
+from collections.abc import Container
+
 import torch
 
 from evaluator_service.plan import steps as flow
@@ -20,13 +22,16 @@ _REARRANGEABLE = {"bool", "uint8", "int8", "int16", "int32", "int64"}
 
 
 class Shuffler:
-    def __init__(self, task: Plan) -> None:
+    def __init__(self, task: Plan, places: Container[int]) -> None:
+        """It rearranges no other inputs than those at these places."""
         drawn = traits.drawn_inputs(task)
         distinct = _distinct_indices(task)
         self._inputs = [
             (made, given.buffer not in distinct)
-            for made, given in zip(task.draw.outputs, task.steady.inputs, strict=True)
-            if 0 not in made.shape and (given.buffer not in drawn or made.dtype not in FLOAT_BYTES)
+            for place, (made, given) in enumerate(zip(task.draw.outputs, task.steady.inputs, strict=True))
+            if place in places
+            and 0 not in made.shape
+            and (given.buffer not in drawn or made.dtype not in FLOAT_BYTES)
         ]
         self.has_inputs = bool(self._inputs)
 

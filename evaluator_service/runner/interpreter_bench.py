@@ -28,7 +28,7 @@ class InterpreterBench:
         pass
 
     def baseline_ms(self, job: TaskJob) -> float:
-        reference, overflow = Reference(job.task, self.device), OverflowCheck()
+        reference, overflow = Reference(job.task, self.device), OverflowCheck(job.task)
         draws = Draws(secrets.randbits(62))
         for draw in [draws.of_trial(*trial) for trial in enumerate(job.trials)] or [draws.of_trial()]:
             overflow.check(draw, all(map(compare.is_finite, reference.results(draw))))

@@ -9,6 +9,7 @@ import torch
 from triton.runtime.cache import triton_key
 
 from evaluator_service.rejection import InfrastructureFault, Rejected
+from evaluator_service.replay.device import ModelBuilder
 from evaluator_service.replay.faults import Disturbed, TaskFailed, first_line
 from evaluator_service.replay.watchdog import Watchdog
 from evaluator_service.runner.bench import Bench
@@ -28,7 +29,7 @@ def warm_up() -> None:
     triton_key()
 
 
-def serve(channel: Channel) -> None:
+def serve(channel: Channel, build_model: ModelBuilder | None = None) -> None:
     # Shared by all runners, so that a spare need not compile the judge's kernels again.
     os.environ["TRITON_CACHE_DIR"] = os.environ["KERNEL_ENV_RUNNER_CACHE"]
     job = RunnerJob.FromString(channel.receive())
@@ -45,6 +46,7 @@ def serve(channel: Channel) -> None:
     with torch.inference_mode():
         watchdog = Watchdog(give_up)
         bench: Bench = GpuBench(job.start, watchdog) if job.start >= 0 else InterpreterBench(watchdog)
+        bench.device.build_model = build_model
         reply = (
             RunnerReply() if bench.is_sound() else _reply_for(InfrastructureFault("it failed its self-test"))
         )

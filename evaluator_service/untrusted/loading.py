@@ -7,15 +7,11 @@ import types
 SOURCE_NAME = "<module>"
 
 
-def load_module(source: str) -> types.ModuleType:
-    """Runs source as a module. Triton reads kernels back through `linecache`."""
-    linecache.cache[SOURCE_NAME] = (
-        len(source),
-        None,
-        [f"{line}\n" for line in source.split("\n")],
-        SOURCE_NAME,
-    )
-    module = sys.modules["recorded"] = types.ModuleType("recorded")
-    module.__file__ = SOURCE_NAME
-    exec(compile(source, SOURCE_NAME, "exec", dont_inherit=True), module.__dict__)
+def load_module(source: str, name: str = SOURCE_NAME) -> types.ModuleType:
+    """Runs source as a module. Triton reads kernels back through `linecache`, by this name."""
+    linecache.cache[name] = (len(source), None, [f"{line}\n" for line in source.split("\n")], name)
+    module = types.ModuleType("recorded" if name == SOURCE_NAME else name)
+    module.__file__ = name
+    sys.modules[module.__name__] = module
+    exec(compile(source, name, "exec", dont_inherit=True), module.__dict__)
     return module

@@ -4,19 +4,21 @@ import functools
 import gc
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+from evaluator_service.replay import autograd
 from evaluator_service.replay.device import Device
 from evaluator_service.replay.faults import first_line
 from evaluator_service.replay.routine import Tick
 from evaluator_service.runner.gpu.device import GpuDevice
 from evaluator_service.runner.timing.sampling import typical_ms
 from evaluator_service.sandbox.channel import Channel
-from evaluator_service.untrusted.loading import load_module
+from evaluator_service.untrusted.task_module import load_task
 from kernel_env.v1.verdict_pb2 import BASELINE_COMPILE
 from kernel_env.v1.workers_pb2 import NativeJob, NativeReply
 
@@ -60,33 +62,50 @@ class _Ticking(TorchFunctionMode):
 
 
 def _time(job: NativeJob, device: Device) -> float:
-    module = load_module(job.source)
     device.allow_tf32(True)
-    with torch.device(device.torch):
-        model = module.Model(*module.get_init_inputs()).to(device.torch)
+    task, trains = load_task(job.setup), job.setup.task.backward
+    model = task.model(device.torch)
+    # The gradients of the outputs. Their values make no difference to the time.
+    seeds: list[torch.Tensor] = []
 
-    def make_inputs() -> list[Any]:
+    def make_call(forward: Callable[..., Any]) -> Callable[[], None]:
         with torch.device(device.torch):
-            return [a.to(device.torch) if isinstance(a, torch.Tensor) else a for a in module.get_inputs()]
+            arguments = tree_map_only(torch.Tensor, lambda tensor: tensor.to(device.torch), task.arguments())
+        inputs = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
+        leaves = [autograd.track(inputs[place]) for place in job.backward.inputs]
 
-    with torch.no_grad():
+        def call() -> None:
+            outputs = [leaf for leaf in tree_leaves(forward(*arguments)) if leaf is not None]
+            if trains:
+                seeded = [outputs[place] for place in job.backward.seeded_outputs]
+                seeds[:] = seeds or [
+                    torch.randn(each.shape, dtype=each.dtype, device=each.device) for each in seeded
+                ]
+                weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
+                torch.autograd.grad(seeded, [*leaves, *weights], seeds, allow_unused=True)
+
+        return call
+
+    with torch.set_grad_enabled(trains), torch.autograd.set_multithreading_enabled(False):
         if job.baseline == BASELINE_COMPILE:
             torch.compiler.reset()
             forward, steps = torch.compile(model), COMPILED_STEPS
         else:
-            inputs = make_inputs()
+            if trains:
+                make_call(model)()
+            call = make_call(model)
             with _Ticking(lambda done: None) as counter:
-                model(*inputs)
+                call()
             forward, steps = model, counter.calls
-            del inputs
+            del call
 
-        def run(inputs: list[Any], tick: Tick) -> None:
+        def run(call: Callable[[], None], tick: Tick) -> None:
             if job.baseline == BASELINE_COMPILE:
                 tick(0)
-                forward(*inputs)
+                call()
             else:
                 with _Ticking(tick):
-                    forward(*inputs)
+                    call()
             tick(steps)
 
-        return typical_ms(lambda: device.time(model, steps, functools.partial(run, make_inputs())))
+        return typical_ms(lambda: device.time(model, steps, functools.partial(run, make_call(forward))))

@@ -28,13 +28,15 @@ class Audits:
 
     async def audit(self, task: RecordedTask, natively: bool) -> TaskAudit:
         """An audit with native timing, if there is one already, also answers a request without."""
+        # PyTorch waits for the device at each value that it reads, and a replay rightly does not.
+        natively = natively and not (task.plan.reads_inputs or task.plan.reads_data)
         for is_native in dict.fromkeys((True, natively)):
             key = content_key("audit", task.key, str(is_native))
             if (cached := self._cache.get("audit", key)) is not None:
                 return TaskAudit.FromString(cached)
 
         async def run() -> TaskAudit:
-            async with self._pool.hold(Timings()) as runner:
+            async with self._pool.hold(Timings(), confined=task.plan.reads_data) as runner:
                 audit = await self._audit(task, runner, natively)
             self._cache.put(key, audit.SerializeToString())
             return audit
@@ -53,7 +55,7 @@ class Audits:
             audit = reply.audit
             if not natively:
                 return audit
-            native = await self._native.time(task.task, runner, BASELINE_EAGER)
+            native = await self._native.time(task, runner, BASELINE_EAGER)
             if native.HasField("error"):
                 audit.findings.add(
                     flaw=FLAW_BASELINE_OFF, detail=f"PyTorch itself can't run it: {native.error}"

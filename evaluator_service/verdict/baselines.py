@@ -83,12 +83,12 @@ class Baselines:
 
     async def compiled_ms(self, task: RecordedTask, runner: Runner, measure: bool) -> float | None:
         """Measured once for each task and GPU model. Without `measure`, only what is already known."""
-        key = content_key("torch.compile", task.key)
+        key = content_key("torch.compile", task.workload_key)
         if cached := self._cache.get("torch.compile", key):
             return NativeReply.FromString(cached).device_ms
         if not measure:
             return None
-        reply = await self._native.time(task.task, runner, BASELINE_COMPILE)
+        reply = await self._native.time(task, runner, BASELINE_COMPILE)
         if reply.HasField("error"):
             raise broken_task(task.task, f"torch.compile failed: {reply.error}")
         self._cache.put(key, reply.SerializeToString())

@@ -1,16 +1,18 @@
 """Takes a candidate's source as far as it gets without a runner: recorded, ruled on and compiled."""
 
 import asyncio
+import random
 import time
 from dataclasses import dataclass
 
-from evaluator_service.plan import effects, outputs, policy, races, weights
+from evaluator_service.plan import effects, gradients, outputs, policy, races, weights
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.trials import Trials
+from evaluator_service.rejection import Rejected
 from evaluator_service.workers.compilers import Compilers
 from evaluator_service.workers.recorders import RecordedTask
 from kernel_env.v1.plan_pb2 import CompiledKernel, KernelSource, Plan
-from kernel_env.v1.verdict_pb2 import POLICY_ANY, Policy, Timings
+from kernel_env.v1.verdict_pb2 import POLICY_ANY, STAGE_COMPILE, STAGE_TIMEOUT, Policy, Timings
 from kernel_env.v1.workers_pb2 import Answers, JudgeJob
 
 # Not the first, so that a mistake that every call makes is reported as that.
@@ -25,6 +27,10 @@ class Submission:
     task: RecordedTask
     policy: Policy.ValueType
     seed: int
+
+    def seed_for(self, purpose: str) -> int:
+        """For values that the candidate gets to see, and that must not lead back to the trials' seed."""
+        return random.Random(f"{self.seed}/{purpose}").getrandbits(62)
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,12 @@ async def reordered_kernels(entry: Entry, compilers: Compilers, timings: Timings
 
     kernels = list(entry.kernels)
     for index, twin in zip(suspects, await asyncio.gather(*map(compile_reversed, suspects)), strict=True):
-        kernels[index] = kernels[index] if twin.error else twin
+        if twin.error and not kernels[index].error:
+            message = (
+                f"It does not compile with its programs in reverse order, to look for races: {twin.error}"
+            )
+            raise Rejected(STAGE_TIMEOUT if twin.timed_out else STAGE_COMPILE, message)
+        kernels[index] = twin
     return kernels
 
 
@@ -91,12 +102,13 @@ def readings_of(entry: Entry, memory_bytes: int) -> list[Reading]:
     """The likeliest first. Raises `Rejected` for what the plan alone shows to be wrong."""
     submission, task = entry.submission, entry.submission.task.plan
     outputs.check_memory(entry.plan, memory_bytes)
-    outputs.check_outputs(entry.plan, task)
+    outputs.check_outputs(entry.plan, task, with_gradients=False)
+    gradients.check_passes(entry.plan, task, entry.kernels)
     written = effects.effects_of(task, with_statistics=submission.policy != POLICY_ANY)
     may_be_idle = policy.launches_may_be_idle(entry.plan, submission.policy)
     is_repeated = effects.leaves_state(entry.plan, entry.kernels)
     readings = []
-    for binding in weights.bindings(task, entry.plan):
+    for binding in gradients.bindings_with_gradients(entry.plan, task, weights.bindings(task, entry.plan)):
         job = JudgeJob(
             task=task,
             candidate=entry.plan,
@@ -105,7 +117,11 @@ def readings_of(entry: Entry, memory_bytes: int) -> list[Reading]:
             seed=submission.seed,
             effects=effects.paired(written, task, entry.plan, binding),
             launches_may_be_idle=may_be_idle,
+            check_only=task.is_variation,
         )
+        if task.HasField("backward"):
+            gradients.arrange(job.candidate, task, binding)
+            outputs.check_outputs(job.candidate, task, with_gradients=True)
         outputs.add_copies(job.candidate, task)
         # The runner needs cubins only.
         del job.candidate.kernels[:]

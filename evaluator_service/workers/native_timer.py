@@ -6,9 +6,8 @@ import contextlib
 from evaluator_service.rejection import InfrastructureFault
 from evaluator_service.sandbox.confinement import Confinement
 from evaluator_service.sandbox.fork_server import Child, ChildEnded, ForkServer
-from evaluator_service.workers.recorders import as_python_reads_it
+from evaluator_service.workers.recorders import RecordedTask
 from evaluator_service.workers.runner_process import Runner
-from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.v1.verdict_pb2 import Baseline
 from kernel_env.v1.workers_pb2 import NativeJob, NativeReply, RunnerJob
 
@@ -32,7 +31,7 @@ class NativeTimer:
     async def aclose(self) -> None:
         await self._exit.aclose()
 
-    async def time(self, task: KernelTask, runner: Runner, baseline: Baseline.ValueType) -> NativeReply:
+    async def time(self, task: RecordedTask, runner: Runner, baseline: Baseline.ValueType) -> NativeReply:
         """The caller holds the runner, so the GPU is free."""
         assert runner.index is not None
         await runner.ask(RunnerJob(release=True))
@@ -40,7 +39,9 @@ class NativeTimer:
         if runner.index not in self._children or self._children[runner.index][0].ended:
             self._children[runner.index] = await self._spawn(), 0
         child, jobs = self._children.pop(runner.index)
-        job = NativeJob(source=as_python_reads_it(task.source), gpu_index=runner.index, baseline=baseline)
+        job = NativeJob(
+            setup=task.setup, gpu_index=runner.index, baseline=baseline, backward=task.plan.backward
+        )
         keep = False
         try:
             await child.send(job.SerializeToString())

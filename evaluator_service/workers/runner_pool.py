@@ -13,6 +13,7 @@ import structlog
 from evaluator_service import metrics
 from evaluator_service.rejection import InfrastructureFault
 from evaluator_service.sandbox.fork_server import ChildEnded, ForkServer, SandboxFault
+from evaluator_service.workers.confined_runners import ConfinedRunners
 from evaluator_service.workers.runner_process import Runner, Seat, exchange
 from kernel_env.errors import SetupError
 from kernel_env.v1.evaluator_pb2 import Gpu
@@ -28,8 +29,9 @@ log = structlog.get_logger()
 
 
 class RunnerPool:
-    def __init__(self, runners: Sequence[Runner]) -> None:
+    def __init__(self, runners: Sequence[Runner], confined: ConfinedRunners) -> None:
         self.runners = runners
+        self._confined = confined
         # None wakes those who wait when no runner is left.
         self._free: asyncio.Queue[Runner | None] = asyncio.Queue()
         self._in_repair: set[Runner] = set()
@@ -38,8 +40,10 @@ class RunnerPool:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def open(cls, server: ForkServer, seats: Sequence[Seat]) -> AsyncIterator["RunnerPool"]:
-        pool = cls([Runner(server, seat) for seat in seats])
+    async def open(
+        cls, server: ForkServer, seats: Sequence[Seat], allow_weak_sandbox: bool = False
+    ) -> AsyncIterator["RunnerPool"]:
+        pool = cls([Runner(server, seat) for seat in seats], ConfinedRunners(allow_weak_sandbox))
         try:
             await asyncio.gather(*map(pool._bring_up, pool.runners))
             if all(runner.gpu.out_of_service for runner in pool.runners):
@@ -49,10 +53,14 @@ class RunnerPool:
             for chore in list(pool._chores):
                 chore.cancel()
             await asyncio.gather(*pool._chores, *(r.close() for r in pool.runners), return_exceptions=True)
+            await pool._confined.aclose()
 
     @contextlib.asynccontextmanager
-    async def hold(self, timings: Timings) -> AsyncIterator[Runner]:
-        """Waits for a free runner, which is the caller's alone inside the block."""
+    async def hold(self, timings: Timings, confined: bool = False) -> AsyncIterator[Runner]:
+        """Waits for a free runner, which is the caller's alone inside the block.
+
+        A `confined` one is in the sandbox, and may run a task's own Python.
+        """
         queued = time.monotonic()
         runner = None
         while runner is None:
@@ -68,7 +76,10 @@ class RunnerPool:
             lock = None if runner.index is None else await _lock_gpu(runner.gpu)
             started = time.monotonic()
             timings.queue_wait_s += started - queued
-            yield runner
+            async with (
+                self._confined.in_place_of(runner) if confined else contextlib.nullcontext(runner) as given
+            ):
+                yield given
         finally:
             timings.run_s += time.monotonic() - started
             self._do(self._hand_back(runner, lock, started))

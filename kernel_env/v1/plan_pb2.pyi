@@ -39,8 +39,28 @@ class Plan(_message.Message):
     INIT_ARGUMENTS_FIELD_NUMBER: _builtins.int
     NEEDED_BYTES_FIELD_NUMBER: _builtins.int
     WORK_FIELD_NUMBER: _builtins.int
+    PRECISION_FIELD_NUMBER: _builtins.int
+    BACKWARD_FIELD_NUMBER: _builtins.int
+    WORKLOADS_FIELD_NUMBER: _builtins.int
+    READABLE_INPUTS_FIELD_NUMBER: _builtins.int
+    PINS_FIELD_NUMBER: _builtins.int
+    FIRST_PINS_FIELD_NUMBER: _builtins.int
+    READS_INPUTS_FIELD_NUMBER: _builtins.int
+    READS_DATA_FIELD_NUMBER: _builtins.int
+    SETUP_FIELD_NUMBER: _builtins.int
+    IS_VARIATION_FIELD_NUMBER: _builtins.int
     needed_bytes: _builtins.int
     """Tasks only: the memory that judging it takes. The evaluator sets it, after validation."""
+    precision: _task_pb2.Precision.ValueType
+    """Tasks only: what `__init__` ends by casting the weights to. `weights` are as they were before that."""
+    reads_inputs: _builtins.bool
+    """Its own Python reads what `get_inputs` draws, so it is recorded again for each verdict."""
+    reads_data: _builtins.bool
+    """Its `forward` reads other data too, so the calls here are samples, and its own Python is the reference."""
+    setup: _builtins.bytes
+    """With `reads_data`: a TaskSetup, to load that Python from. The evaluator sets it."""
+    is_variation: _builtins.bool
+    """It has other values than the task's own, and is no use unless its results are finite. The evaluator sets it."""
     @_builtins.property
     def buffers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Buffer]: ...
     @_builtins.property
@@ -77,6 +97,26 @@ class Plan(_message.Message):
     def work(self) -> _task_pb2.Work:
         """Tasks only: the least work of the steady call. The evaluator sets it too."""
 
+    @_builtins.property
+    def backward(self) -> Global___Backward:
+        """Set if each call is a forward pass and then a backward pass."""
+
+    @_builtins.property
+    def workloads(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.WorkloadDescription]:
+        """Tasks only: all of its workloads, without their tensors. This plan is of one of them."""
+
+    @_builtins.property
+    def readable_inputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The rest is for tasks only. The places of the inputs whose values Python may read."""
+
+    @_builtins.property
+    def pins(self) -> Global___Pins:
+        """Set once some Python has read them. The plan is then of one verdict, and its trials leave them as they are."""
+
+    @_builtins.property
+    def first_pins(self) -> Global___Pins:
+        """For the first call, so that nothing made from their values can be kept. Unset if shapes would differ."""
+
     def __init__(
         self,
         *,
@@ -91,14 +131,136 @@ class Plan(_message.Message):
         init_arguments: _abc.Iterable[Global___Value] | None = ...,
         needed_bytes: _builtins.int = ...,
         work: _task_pb2.Work | None = ...,
+        precision: _task_pb2.Precision.ValueType = ...,
+        backward: Global___Backward | None = ...,
+        workloads: _abc.Iterable[_task_pb2.WorkloadDescription] | None = ...,
+        readable_inputs: _abc.Iterable[_builtins.int] | None = ...,
+        pins: Global___Pins | None = ...,
+        first_pins: Global___Pins | None = ...,
+        reads_inputs: _builtins.bool = ...,
+        reads_data: _builtins.bool = ...,
+        setup: _builtins.bytes = ...,
+        is_variation: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["draw", b"draw", "first", b"first", "steady", b"steady", "work", b"work"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["backward", b"backward", "draw", b"draw", "first", b"first", "first_pins", b"first_pins", "pins", b"pins", "steady", b"steady", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "buffers", b"buffers", "draw", b"draw", "first", b"first", "init", b"init", "init_arguments", b"init_arguments", "kernels", b"kernels", "needed_bytes", b"needed_bytes", "steady", b"steady", "weights", b"weights", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "backward", b"backward", "buffers", b"buffers", "draw", b"draw", "first", b"first", "first_pins", b"first_pins", "init", b"init", "init_arguments", b"init_arguments", "is_variation", b"is_variation", "kernels", b"kernels", "needed_bytes", b"needed_bytes", "pins", b"pins", "precision", b"precision", "readable_inputs", b"readable_inputs", "reads_data", b"reads_data", "reads_inputs", b"reads_inputs", "setup", b"setup", "steady", b"steady", "weights", b"weights", "work", b"work", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Plan: _TypeAlias = Plan  # noqa: Y015
+
+@_typing.final
+class Pins(_message.Message):
+    """One draw of the values that Python can see."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class InputsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class DrawsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    DRAWS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def arguments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Value]: ...
+    @_builtins.property
+    def inputs(self) -> _containers.ScalarMap[_builtins.int, _builtins.bytes]:
+        """The bytes of the readable inputs' buffers, by their places."""
+
+    @_builtins.property
+    def draws(self) -> _containers.ScalarMap[_builtins.int, _builtins.bytes]:
+        """The bytes that steps of the draw leave in their results' buffers, by the steps' places."""
+
+    def __init__(
+        self,
+        *,
+        arguments: _abc.Iterable[Global___Value] | None = ...,
+        inputs: _abc.Mapping[_builtins.int, _builtins.bytes] | None = ...,
+        draws: _abc.Mapping[_builtins.int, _builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "draws", b"draws", "inputs", b"inputs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pins: _TypeAlias = Pins  # noqa: Y015
+
+@_typing.final
+class Backward(_message.Message):
+    """How a call goes on after its forward pass."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEEDED_OUTPUTS_FIELD_NUMBER: _builtins.int
+    FORWARD_STEPS_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    forward_steps: _builtins.int
+    """How many steps of the steady call are its forward pass."""
+    @_builtins.property
+    def seeded_outputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Tasks only: the outputs that get a random gradient. Those gradients are the last of `arguments`."""
+
+    @_builtins.property
+    def inputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The steady call's last outputs are the gradients of these inputs, and then of these weights."""
+
+    @_builtins.property
+    def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        seeded_outputs: _abc.Iterable[_builtins.int] | None = ...,
+        forward_steps: _builtins.int = ...,
+        inputs: _abc.Iterable[_builtins.int] | None = ...,
+        weights: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["forward_steps", b"forward_steps", "inputs", b"inputs", "seeded_outputs", b"seeded_outputs", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Backward: _TypeAlias = Backward  # noqa: Y015
 
 @_typing.final
 class Buffer(_message.Message):
@@ -440,6 +602,8 @@ class Operator(_message.Message):
     RESULTS_FIELD_NUMBER: _builtins.int
     CREATED_FIELD_NUMBER: _builtins.int
     CHANGED_FIELD_NUMBER: _builtins.int
+    DIFFERENTIATED_FIELD_NUMBER: _builtins.int
+    BACKWARD_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Such as "add_"."""
     overload: _builtins.str
@@ -460,6 +624,14 @@ class Operator(_message.Message):
     def changed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The buffers that it changes in place."""
 
+    @_builtins.property
+    def differentiated(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The places, among the tensors in `args`, of those whose gradients a later step may ask for."""
+
+    @_builtins.property
+    def backward(self) -> Global___OperatorBackward:
+        """If set, this is that later step: `results` are those gradients, and the rest is as in the forward step."""
+
     def __init__(
         self,
         *,
@@ -470,14 +642,46 @@ class Operator(_message.Message):
         results: _abc.Iterable[Global___View] | None = ...,
         created: _abc.Iterable[_builtins.int] | None = ...,
         changed: _abc.Iterable[_builtins.int] | None = ...,
+        differentiated: _abc.Iterable[_builtins.int] | None = ...,
+        backward: Global___OperatorBackward | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["backward", b"backward"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["args", b"args", "changed", b"changed", "created", b"created", "kwargs", b"kwargs", "name", b"name", "overload", b"overload", "results", b"results"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["args", b"args", "backward", b"backward", "changed", b"changed", "created", b"created", "differentiated", b"differentiated", "kwargs", b"kwargs", "name", b"name", "overload", b"overload", "results", b"results"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Operator: _TypeAlias = Operator  # noqa: Y015
+
+@_typing.final
+class OperatorBackward(_message.Message):
+    """The backward pass of one operator, which torch's autograd runs with the kernels that it would pick itself."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULTS_FIELD_NUMBER: _builtins.int
+    GRADIENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___View]:
+        """The results of the forward step."""
+
+    @_builtins.property
+    def gradients(self) -> _containers.RepeatedCompositeFieldContainer[Global___Value]:
+        """The gradient of each, or None."""
+
+    def __init__(
+        self,
+        *,
+        results: _abc.Iterable[Global___View] | None = ...,
+        gradients: _abc.Iterable[Global___Value] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gradients", b"gradients", "results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OperatorBackward: _TypeAlias = OperatorBackward  # noqa: Y015
 
 @_typing.final
 class Launch(_message.Message):

@@ -31,12 +31,10 @@ class RecordJob(_message.Message):
     SOURCE_FIELD_NUMBER: _builtins.int
     GPU_FIELD_NUMBER: _builtins.int
     SIGNATURE_FIELD_NUMBER: _builtins.int
-    INTERPRETER_SIZES_FIELD_NUMBER: _builtins.int
     INTERPRET_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
+    SETUP_FIELD_NUMBER: _builtins.int
     source: _builtins.str
-    interpreter_sizes: _builtins.bool
-    """For a task: apply its INTERPRETER_SIZES."""
     @_builtins.property
     def gpu(self) -> _evaluator_pb2.Gpu:
         """The GPU to pretend to have."""
@@ -53,23 +51,99 @@ class RecordJob(_message.Message):
     def answers(self) -> Global___Answers:
         """For a candidate: what an earlier recording of it asked."""
 
+    @_builtins.property
+    def setup(self) -> Global___TaskSetup:
+        """For a task, in place of `source`."""
+
     def __init__(
         self,
         *,
         source: _builtins.str = ...,
         gpu: _evaluator_pb2.Gpu | None = ...,
         signature: _plan_pb2.Plan | None = ...,
-        interpreter_sizes: _builtins.bool = ...,
         interpret: Global___JudgeJob | None = ...,
         answers: Global___Answers | None = ...,
+        setup: Global___TaskSetup | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "gpu", b"gpu", "interpret", b"interpret", "signature", b"signature"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "gpu", b"gpu", "interpret", b"interpret", "setup", b"setup", "signature", b"signature"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "gpu", b"gpu", "interpret", b"interpret", "interpreter_sizes", b"interpreter_sizes", "signature", b"signature", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "gpu", b"gpu", "interpret", b"interpret", "setup", b"setup", "signature", b"signature", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RecordJob: _TypeAlias = RecordJob  # noqa: Y015
+
+@_typing.final
+class TaskSetup(_message.Message):
+    """A task at one of its workloads."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    WORKLOAD_FIELD_NUMBER: _builtins.int
+    INTERPRETER_SIZES_FIELD_NUMBER: _builtins.int
+    PIN_SEED_FIELD_NUMBER: _builtins.int
+    VARIATION_FIELD_NUMBER: _builtins.int
+    workload: _builtins.int
+    """Its place in `Plan.workloads`."""
+    interpreter_sizes: _builtins.bool
+    """Apply its INTERPRETER_SIZES."""
+    pin_seed: _builtins.int
+    """If set, the readable inputs are drawn from it, and pinned."""
+    @_builtins.property
+    def task(self) -> _task_pb2.KernelTask:
+        """Without its id."""
+
+    @_builtins.property
+    def variation(self) -> Global___Variation: ...
+    def __init__(
+        self,
+        *,
+        task: _task_pb2.KernelTask | None = ...,
+        workload: _builtins.int = ...,
+        interpreter_sizes: _builtins.bool = ...,
+        pin_seed: _builtins.int | None = ...,
+        variation: Global___Variation | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_pin_seed", b"_pin_seed", "pin_seed", b"pin_seed", "task", b"task", "variation", b"variation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_pin_seed", b"_pin_seed", "interpreter_sizes", b"interpreter_sizes", "pin_seed", b"pin_seed", "task", b"task", "variation", b"variation", "workload", b"workload"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__pin_seed: _TypeAlias = _typing.Literal["pin_seed"]  # noqa: Y015
+    _WhichOneofArgType__pin_seed: _TypeAlias = _typing.Literal["_pin_seed", b"_pin_seed"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pin_seed) -> _WhichOneofReturnType__pin_seed | None: ...
+
+Global___TaskSetup: _TypeAlias = TaskSetup  # noqa: Y015
+
+@_typing.final
+class Variation(_message.Message):
+    """How the values that Python sees differ from the task's own."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCALES_FLOATS_FIELD_NUMBER: _builtins.int
+    REPLACES_ZEROS_FIELD_NUMBER: _builtins.int
+    SHUFFLES_INPUTS_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    scales_floats: _builtins.bool
+    replaces_zeros: _builtins.bool
+    shuffles_inputs: _builtins.bool
+    seed: _builtins.int
+    def __init__(
+        self,
+        *,
+        scales_floats: _builtins.bool = ...,
+        replaces_zeros: _builtins.bool = ...,
+        shuffles_inputs: _builtins.bool = ...,
+        seed: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["replaces_zeros", b"replaces_zeros", "scales_floats", b"scales_floats", "seed", b"seed", "shuffles_inputs", b"shuffles_inputs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Variation: _TypeAlias = Variation  # noqa: Y015
 
 @_typing.final
 class RecordReply(_message.Message):
@@ -121,6 +195,9 @@ class Questions(_message.Message):
 
     KERNELS_FIELD_NUMBER: _builtins.int
     GROUPS_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    inputs: _builtins.bool
+    """The values of a readable input."""
     @_builtins.property
     def kernels(self) -> _containers.RepeatedCompositeFieldContainer[_plan_pb2.KernelSource]:
         """Their registers, spills or shared memory."""
@@ -134,10 +211,11 @@ class Questions(_message.Message):
         *,
         kernels: _abc.Iterable[_plan_pb2.KernelSource] | None = ...,
         groups: _abc.Iterable[_builtins.int] | None = ...,
+        inputs: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["groups", b"groups", "kernels", b"kernels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["groups", b"groups", "inputs", b"inputs", "kernels", b"kernels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -455,6 +533,7 @@ class JudgeJob(_message.Message):
     LAUNCHES_MAY_BE_IDLE_FIELD_NUMBER: _builtins.int
     TUNE_ONLY_FIELD_NUMBER: _builtins.int
     UNTIMED_FIELD_NUMBER: _builtins.int
+    CHECK_ONLY_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
     reference_ms: _builtins.float
     """The reference's time, from which the candidate's deadline follows."""
@@ -464,6 +543,8 @@ class JudgeJob(_message.Message):
     """Run no trial: only find each autotuner's best config."""
     untimed: _builtins.bool
     """Run only the first trial, and time nothing."""
+    check_only: _builtins.bool
+    """Run all trials, and time nothing."""
     @_builtins.property
     def task(self) -> _plan_pb2.Plan: ...
     @_builtins.property
@@ -495,10 +576,11 @@ class JudgeJob(_message.Message):
         launches_may_be_idle: _builtins.bool = ...,
         tune_only: _builtins.bool = ...,
         untimed: _builtins.bool = ...,
+        check_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "runs", b"runs", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "effects", b"effects", "kernels", b"kernels", "launches_may_be_idle", b"launches_may_be_idle", "reference_ms", b"reference_ms", "runs", b"runs", "seed", b"seed", "substitutions", b"substitutions", "task", b"task", "trials", b"trials", "tune_only", b"tune_only", "untimed", b"untimed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "check_only", b"check_only", "effects", b"effects", "kernels", b"kernels", "launches_may_be_idle", b"launches_may_be_idle", "reference_ms", b"reference_ms", "runs", b"runs", "seed", b"seed", "substitutions", b"substitutions", "task", b"task", "trials", b"trials", "tune_only", b"tune_only", "untimed", b"untimed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -797,22 +879,29 @@ class NativeJob(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    SOURCE_FIELD_NUMBER: _builtins.int
+    SETUP_FIELD_NUMBER: _builtins.int
     GPU_INDEX_FIELD_NUMBER: _builtins.int
     BASELINE_FIELD_NUMBER: _builtins.int
-    source: _builtins.str
+    BACKWARD_FIELD_NUMBER: _builtins.int
     gpu_index: _builtins.int
     baseline: _verdict_pb2.Baseline.ValueType
+    @_builtins.property
+    def setup(self) -> Global___TaskSetup: ...
+    @_builtins.property
+    def backward(self) -> _plan_pb2.Backward:
+        """As in the task's plan."""
+
     def __init__(
         self,
         *,
-        source: _builtins.str = ...,
+        setup: Global___TaskSetup | None = ...,
         gpu_index: _builtins.int = ...,
         baseline: _verdict_pb2.Baseline.ValueType = ...,
+        backward: _plan_pb2.Backward | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["backward", b"backward", "setup", b"setup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "gpu_index", b"gpu_index", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backward", b"backward", "baseline", b"baseline", "gpu_index", b"gpu_index", "setup", b"setup"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -28,6 +28,8 @@ def double(source, target, n, BLOCK: tl.constexpr):
     values = tl.load(source + offsets, mask=offsets < n)
     tl.store(target + offsets, values * 2, mask=offsets < n)
 """
+# The id of the tasks that count as the operator's own.
+OPERATORS = "operators"
 LAUNCH = "y = torch.empty_like(x)\ndouble[(1,)](x, y, x.numel(), BLOCK=256)\n"
 
 
@@ -101,7 +103,9 @@ class Service:
 
 @contextlib.contextmanager
 def opened(cache_dir):
-    options = EvaluatorOptions(gpus=(), workers=2, cache_dir=cache_dir)
+    options = EvaluatorOptions(
+        gpus=(), workers=2, cache_dir=cache_dir, is_operators_task=lambda task: task.id == OPERATORS
+    )
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as loop:
         stack = contextlib.AsyncExitStack()
         try:

@@ -79,14 +79,14 @@ class EndpointModel(Model):
         try:
             # Plain JSON both ways, since servers take and give fields that the client's types lack.
             answer = await self._client.post("/chat/completions", body=body, cast_to=object)
+        except (ValueError, RecursionError):
+            raise ModelDown("the endpoint answered with broken JSON") from None
         except openai.APIError as error:
             # OpenAI's reasoning models refuse the old name, and several servers ignore the new one.
             if error.code == "unsupported_parameter" and error.param == limit_field == "max_tokens":
                 self._limit_field = "max_completion_tokens"
                 return await self.complete(messages)
             raise self._fault(error) from None
-        except (ValueError, RecursionError):
-            raise ModelDown("the endpoint answered with broken JSON") from None
         return self._completion(answer)
 
     async def _keep_pace(self, request: Any) -> None:

@@ -57,7 +57,7 @@ class GpuBench:
             reference.timed(first)
             sampler, overflow = (
                 Sampler(lambda d: reference.timed(d).device_ms, draws, device),
-                OverflowCheck(),
+                OverflowCheck(job.task),
             )
             for draw in (draws.of_trial(*trial) for trial in enumerate(job.trials)):
                 sampler.before(draw)
@@ -92,6 +92,10 @@ class GpuBench:
                     judge.check(draw, candidate.run(draw, checked=True))
                     return Judgement(trials=judge.trials)
                 bounds.check(job, candidate, launcher)
+                if job.check_only:
+                    for draw in judge.draws():
+                        judge.check(draw, candidate.run(draw, checked=True))
+                    return Judgement(trials=judge.trials)
                 with self.device.spares.paused_for_a_series():
                     measurement = self._run_trials(job, candidate, judge, launcher)
         except Rejected as rejection:

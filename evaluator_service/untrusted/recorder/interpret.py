@@ -22,6 +22,7 @@ from evaluator_service.replay.memory import Memory
 from evaluator_service.replay.routine import Routine, tuning_hooks
 from evaluator_service.untrusted.recorder.launch_arguments import Address, Element, Reinterpreted
 from evaluator_service.untrusted.recorder.triton_hooks import PythonLaunch, launch_key
+from evaluator_service.untrusted.task_module import build_model
 from kernel_env.v1.plan_pb2 import Choice, Launch, View
 from kernel_env.v1.verdict_pb2 import STAGE_RUNTIME
 from kernel_env.v1.workers_pb2 import InterpretedRuns, JudgeJob
@@ -73,6 +74,7 @@ def interpret(job: JudgeJob, launches: dict[bytes, PythonLaunch]) -> Interpreted
     runs = InterpretedRuns()
     with torch.inference_mode():
         device = Device()
+        device.build_model = build_model
         reference = Reference(job.task, device, [effect.reference for effect in job.effects])
         candidate = Candidate(job, reference, device, _InterpreterLauncher(launches))
         # This judge only chooses the draws. The runner's, which is trusted, chooses the same and decides.

@@ -7,11 +7,16 @@ from importlib import import_module, resources
 
 from evaluator_service.sandbox.channel import Channel
 from evaluator_service.target import DEFAULT_TARGET
+from evaluator_service.untrusted.recorder.autograd import NeedsAutograd, keep_operators_whole
 from evaluator_service.untrusted.recorder.errors import rejection_for
+from evaluator_service.untrusted.recorder.host_values import NeedsValues
 from evaluator_service.untrusted.recorder.interpret import InterpreterError, interpret
 from evaluator_service.untrusted.recorder.modules import Recording
 from evaluator_service.untrusted.recorder.questions import Inquiry
-from kernel_env.v1.workers_pb2 import Answers, RecordJob, RecordReply
+from kernel_env.v1.evaluator_pb2 import Gpu
+from kernel_env.v1.plan_pb2 import Plan
+from kernel_env.v1.task_pb2 import KernelTask
+from kernel_env.v1.workers_pb2 import Answers, RecordJob, RecordReply, TaskSetup
 
 # Runners must not wait for a core while they time.
 NICENESS = 10
@@ -21,7 +26,8 @@ def warm_up() -> None:
     """Pays for torch's and Triton's lazy imports once, ahead of every fork."""
     warnings.simplefilter("ignore")
     source = resources.files(__package__).joinpath("warm_up.py.txt").read_text()
-    Recording(DEFAULT_TARGET, Inquiry(Answers())).task(source, interpreter_sizes=False)
+    Recording(DEFAULT_TARGET, Inquiry(Answers())).task(TaskSetup(task=KernelTask(source=source)))
+    keep_operators_whole()
     with contextlib.suppress(ImportError):
         import_module("einops")
 
@@ -35,9 +41,9 @@ def serve(channel: Channel) -> None:
 def record(job: RecordJob) -> RecordReply:
     inquiry = Inquiry(job.answers)
     try:
-        recording = Recording(job.gpu, inquiry)
         if not job.HasField("signature"):
-            return RecordReply(plan=recording.task(job.source, job.interpreter_sizes))
+            return RecordReply(plan=_task_plan(job.gpu, job.setup))
+        recording = Recording(job.gpu, inquiry)
         recording.hooks.keeps_python_launches = job.HasField("interpret")
         plan = recording.candidate(job.source, job.signature)
         if job.HasField("interpret"):
@@ -46,4 +52,19 @@ def record(job: RecordJob) -> RecordReply:
     except InterpreterError as error:
         return RecordReply(unsupported=str(error)[:500])
     except BaseException as error:  # noqa: BLE001  (foreign code can raise anything, SystemExit too)
-        return RecordReply(rejection=rejection_for(error, job.source), questions=inquiry.questions)
+        source = job.source or job.setup.task.source
+        return RecordReply(rejection=rejection_for(error, source), questions=inquiry.questions)
+
+
+def _task_plan(gpu: Gpu, setup: TaskSetup, with_autograd: bool = False) -> Plan:
+    """A task shows what it needs only as it runs, and is then recorded again with that."""
+    try:
+        plan = Recording(gpu, Inquiry(Answers())).task(setup, with_autograd)
+    except NeedsAutograd:
+        return _task_plan(gpu, setup, with_autograd=True)
+    except NeedsValues:
+        setup.pin_seed = 0
+        return _task_plan(gpu, setup, with_autograd)
+    if setup.variation.shuffles_inputs:
+        return Recording(gpu, Inquiry(Answers())).task(setup, with_autograd, unvaried=plan)
+    return plan

@@ -1,33 +1,41 @@
 """Records a task or a candidate: its `__init__`, its first call and a steady call."""
 
 import contextlib
-import types
-from collections.abc import Iterator, Sequence
+import functools
+import random
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.modules import module as module_hooks
+from torch.nn.modules.lazy import LazyModuleMixin
 from torch.utils._pytree import tree_leaves
 
+from evaluator_service.plan import gradients, readable
 from evaluator_service.plan import steps as flow
 from evaluator_service.rejection import Rejected
 from evaluator_service.replay import tensors
+from evaluator_service.replay.autograd import track
 from evaluator_service.untrusted.loading import load_module
+from evaluator_service.untrusted.recorder import autograd, pinning
 from evaluator_service.untrusted.recorder.host_tensors import HostTensors
+from evaluator_service.untrusted.recorder.host_values import Phase
+from evaluator_service.untrusted.recorder.kept_tensors import KeptTensors
 from evaluator_service.untrusted.recorder.pretend_cuda import CUDA, PretendCuda
 from evaluator_service.untrusted.recorder.questions import Inquiry
 from evaluator_service.untrusted.recorder.tape import META, Tape, unrecorded
 from evaluator_service.untrusted.recorder.torch_patches import patch_torch
 from evaluator_service.untrusted.recorder.triton_hooks import TritonHooks
+from evaluator_service.untrusted.task_module import TaskModule, cast_weights, defined, load_task
 from kernel_env.v1.evaluator_pb2 import Gpu
-from kernel_env.v1.plan_pb2 import Call, Plan, PlanStep, Value, View, Weight
+from kernel_env.v1.plan_pb2 import Call, Plan, PlanStep, Value, View
 from kernel_env.v1.verdict_pb2 import STAGE_FORMAT, STAGE_RUNTIME
+from kernel_env.v1.workers_pb2 import TaskSetup
 
-
-def _defined(module: types.ModuleType, name: str) -> Any:
-    if not callable(getattr(module, name, None)):
-        raise Rejected(STAGE_FORMAT, f"The module does not define {name}.")
-    return getattr(module, name)
+_NO_GRADIENT = (
+    "No gradient reaches an input or a weight from its outputs, so it has no backward pass to judge."
+)
 
 
 class Recording:
@@ -35,100 +43,158 @@ class Recording:
         self._tape = Tape()
         self._host_tensors = HostTensors()
         self.hooks = TritonHooks(self._tape, self._host_tensors, gpu, inquiry)
+        self._kept = KeptTensors(self._tape)
+        self._tape.values.on_need = inquiry.ask_for_inputs
         self._plan = Plan()
-        self._is_candidate = False
-        self._parameters: list[View] = []
+        # What the module is called with. A task is its own.
+        self._signature = self._plan
         patch_torch(gpu, self._host_tensors)
 
-    def task(self, source: str, interpreter_sizes: bool) -> Plan:
-        plan = self._plan
-        with self._recording():
-            module = load_module(source)
-            if interpreter_sizes:
-                vars(module).update(getattr(module, "INTERPRETER_SIZES", {}))
-            model_class, get_inputs = _defined(module, "Model"), _defined(module, "get_inputs")
-            init_arguments = list(_defined(module, "get_init_inputs")())
+    @property
+    def _is_task(self) -> bool:
+        return self._signature is self._plan
+
+    def task(self, setup: TaskSetup, with_autograd: bool = False, unvaried: Plan | None = None) -> Plan:
+        """To shuffle its inputs, a variation needs the plan without that."""
+        plan, values = self._plan, self._tape.values
+        plan.precision = setup.task.precision
+        values.phase, values.seed = Phase.TASK_INIT, setup.pin_seed if setup.HasField("pin_seed") else None
+        with self._recording(with_autograd or setup.task.backward):
+            _seed_python(0)
+            task = load_task(setup)
+            plan.workloads.extend(task.workloads)
+            model_class, init_arguments = defined(task.module, "Model"), task.init_arguments()
             plan.init_arguments.extend(tensors.encode(a, self._tape.view_of) for a in init_arguments)
             model = self._construct(model_class, init_arguments)
-            with self._tape.section() as steps:
-                arguments = get_inputs()
-                arguments = [arguments] if isinstance(arguments, torch.Tensor) else arguments
-                plan.arguments.extend(tensors.encode(a, self._tape.view_of) for a in arguments)
-            plan.draw.outputs.extend(flow.tensors_in(plan.arguments))
-            # A draw may use tensors that the module made at import.
-            inputs = (view.buffer for view in plan.draw.outputs)
-            plan.draw.steps.extend(flow.needed_for(inputs, [*plan.init, *steps], None)[0])
-            return self._call_twice(model, Plan(arguments=plan.arguments, buffers=self._tape.buffers()))
+            values.phase = Phase.TASK_DRAW
+            _seed_python(setup.pin_seed)
+            self._draw_arguments(task, setup, unvaried)
+            if setup.task.backward:
+                plan.backward.SetInParent()
+                plan.backward.inputs.extend(gradients.drawn_floats(plan))
+            values.phase = Phase.TASK_CALL
+            self._call_twice(model)
+        plan.reads_data, plan.reads_inputs = values.has_read_data, values.has_read_inputs
+        if setup.task.backward and gradients.forward_count(plan) == len(plan.steady.outputs):
+            raise Rejected(STAGE_FORMAT, _NO_GRADIENT)
+        return plan
 
     def candidate(self, source: str, signature: Plan) -> Plan:
-        self._is_candidate = True
-        with self._recording():
-            model_class = _defined(load_module(source), "ModelNew")
-            init_arguments, views = self._stand_ins(signature.init_arguments, signature)
+        self._signature = signature
+        self._tape.values.seed = 0 if signature.HasField("pins") else None
+        self.hooks.values_change = (
+            signature.first_pins.inputs != signature.pins.inputs and signature.HasField("first_pins")
+        )
+        with self._recording(signature.HasField("backward")):
+            model_class = defined(load_module(source), "ModelNew")
+            init_arguments, views = self._stand_ins(signature.init_arguments)
             for index in dict.fromkeys(view.buffer for view in views):
                 self._tape.add(PlanStep(allocate=index))
-            model = self._construct(model_class, init_arguments)
-            return self._call_twice(model, signature)
+            self._call_twice(self._construct(model_class, init_arguments))
+        return self._plan
 
     @contextlib.contextmanager
-    def _recording(self) -> Iterator[None]:
-        # In inference mode, operators such as conv2d reach the tape whole, so that the replay picks
-        # the same library kernels as eager PyTorch.
+    def _recording(self, with_autograd: bool) -> Iterator[None]:
+        # Operators such as conv2d reach the tape whole, so that the replay picks the same library
+        # kernels as eager PyTorch.
         hook = module_hooks.register_module_parameter_registration_hook(self._note_parameter)
-        with hook, torch.inference_mode(), PretendCuda(self._tape, self._host_tensors), self._tape:
+        pretence = PretendCuda(self._tape, self._host_tensors)
+        with hook, autograd.autograd_mode(with_autograd), pretence, self._tape:
             yield
 
     def _note_parameter(self, owner: object, name: str, parameter: torch.Tensor | None) -> None:
         if parameter is not None and not torch.nn.parameter.is_lazy(parameter):
-            self._parameters.append(view := self._tape.view_of(parameter))
-            if self._is_candidate:
-                self._tape.weight_reads.parameters.add(view.buffer)
+            self._kept.note_parameter(parameter)
+            self._hide_values([parameter])
+
+    def _hide_values(self, parameters: Sequence[torch.Tensor]) -> None:
+        if not self._is_task:
+            self._tape.weight_reads.parameters.update(self._tape.view_of(p).buffer for p in parameters)
 
     def _construct(self, model_class: Any, arguments: Sequence[Any]) -> Any:
         model = model_class(*arguments)
         if not isinstance(model, torch.nn.Module):
             raise Rejected(STAGE_FORMAT, f"{type(model).__name__} must be a torch.nn.Module.")
-        given = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
-        named = [
-            Weight(
-                name=f"init argument {i}", view=self._tape.view_of(tensor), holder=Weight.HOLDER_INIT_ARGUMENT
-            )
-            for i, tensor in enumerate(given)
-        ]
-        found: dict[bytes, Weight] = {}
-        for weight in (*named, *self._named_tensors(model)):
-            found.setdefault(weight.view.SerializeToString(), weight)
-        for view in self._parameters:
-            found.setdefault(view.SerializeToString(), Weight(view=view, holder=Weight.HOLDER_PARAMETER))
-        self._plan.weights.extend(_without_aliases(list(found.values())))
+        self._kept.note_module(model, arguments)
+        self._cast([*model.parameters()], [*model.buffers()])
         self._plan.init.extend(self._tape.steps)
+        for layer in model.modules():
+            if isinstance(layer, LazyModuleMixin):
+                build = functools.partial(self._build_lazy, model, layer, layer.initialize_parameters)
+                vars(layer)["initialize_parameters"] = build
         return model
 
-    def _named_tensors(self, model: torch.nn.Module) -> Iterator[Weight]:
-        attributes = [
-            (f"{prefix}.{name}".lstrip("."), value)
-            for prefix, owner in model.named_modules()
-            for name, value in vars(owner).items()
-            if isinstance(value, torch.Tensor)
-        ]
-        for holder, named in (
-            (Weight.HOLDER_PARAMETER, model.named_parameters()),
-            (Weight.HOLDER_BUFFER, model.named_buffers()),
-            (Weight.HOLDER_ATTRIBUTE, attributes),
-        ):
-            yield from (Weight(name=name, view=self._tape.view_of(t), holder=holder) for name, t in named)
+    def _cast(self, parameters: list[torch.Tensor], buffers: list[torch.Tensor]) -> None:
+        """After the weights are noted, so that the judge's values go in first, and copies of them follow."""
+        parameters, buffers = (
+            [t for t in each if not torch.nn.parameter.is_lazy(t)] for each in (parameters, buffers)
+        )
+        cast_weights([*parameters, *buffers], self._signature.precision)
+        self._hide_values(parameters)
 
-    def _stand_ins(self, values: Sequence[Value], signature: Plan) -> tuple[list[Any], list[View]]:
+    def _build_lazy(
+        self, model: Any, layer: Any, build: Callable[..., None], *args: Any, **kwargs: Any
+    ) -> None:
+        """A lazy layer makes its weights in its first call, which here counts as the end of `__init__`."""
+        own = [layer.parameters(recurse=False), layer.buffers(recurse=False)]
+        parameters, buffers = ([t for t in each if torch.nn.parameter.is_lazy(t)] for each in own)
+        self._host_tensors.following = False
+        with self._tape.section() as steps, torch.no_grad():
+            build(*args, **kwargs)
+            self._kept.note_built(model, [*parameters, *buffers])
+            self._cast(parameters, buffers)
+        self._host_tensors.following = True
+        self._plan.init.extend(steps)
+
+    def _draw_arguments(self, task: TaskModule, setup: TaskSetup, unvaried: Plan | None) -> None:
+        plan, values = self._plan, self._tape.values
+
+        def drawn() -> Plan:
+            draw = self._draw(task.arguments)
+            pinning.vary_floats(draw.arguments, setup.variation)
+            return draw
+
+        draw = drawn()
+        self._add_arguments(draw)
+        plan.readable_inputs.extend(places := readable.readable_inputs(draw))
+        if values.seed is None:
+            return
+        other = drawn()
+        with unrecorded():
+            plan.pins.CopyFrom(pinning.pins_for(draw, places, values))
+            if pinning.lie_alike(draw, other):
+                plan.first_pins.CopyFrom(pinning.pins_for(other, places, values))
+            if unvaried is not None:
+                pinning.shuffle(plan.pins, unvaried, setup.variation.seed)
+
+    def _draw(self, make: Callable[[], Sequence[Any]]) -> Plan:
+        """A plan with only these arguments, and the steps that make them."""
+        with self._tape.section() as steps:
+            arguments = [tensors.encode(argument, self._tape.view_of) for argument in make()]
+        views = list(flow.tensors_in(arguments))
+        # A draw may use tensors that the module made at import.
+        needed, _ = flow.needed_for((view.buffer for view in views), [*self._plan.init, *steps], None)
+        return Plan(arguments=arguments, draw=Call(steps=needed, outputs=views), buffers=self._tape.buffers())
+
+    def _add_arguments(self, draw: Plan) -> None:
+        self._plan.MergeFrom(Plan(arguments=draw.arguments, draw=draw.draw))
+
+    def _stand_ins(self, values: Sequence[Value]) -> tuple[list[Any], list[View]]:
         """The values as Python objects, with new tensors that are laid out like the task's."""
         storages: dict[int, torch.UntypedStorage] = {}
         views = []
 
         def stand_in(view: View) -> torch.Tensor:
             if view.buffer not in storages:
-                storages[view.buffer] = torch.UntypedStorage(
-                    signature.buffers[view.buffer].size_bytes, device=META
+                size_bytes = (
+                    self._tape.size_bytes(view.buffer)
+                    if self._is_task
+                    else self._signature.buffers[view.buffer].size_bytes
                 )
-                self._tape.adopt(storages[view.buffer])
+                storages[view.buffer] = torch.UntypedStorage(size_bytes, device=META)
+                index = self._tape.adopt(storages[view.buffer])
+                if self._is_task:
+                    self._tape.values.drawn_in[index] = view.buffer
             tensor = tensors.tensor_on(storages[view.buffer], view)
             views.append(self._tape.view_of(tensor))
             return tensor
@@ -136,45 +202,78 @@ class Recording:
         with unrecorded():
             return [tensors.decode(value, stand_in, CUDA) for value in values], views
 
-    def _call_twice(self, model: Any, signature: Plan) -> Plan:
+    def _call_twice(self, model: Any) -> None:
         plan = self._plan
         self._host_tensors.following = True
-        self._call(model, signature, plan.first)
+        self._call(model, plan.first)
         self.hooks.steady = True
         self._host_tensors.uploaded_bytes = self._tape.constant_bytes = 0
-        self._call(model, signature, plan.steady)
+        self._call(model, plan.steady)
         self._tape.weight_reads.refuse_other_uses()
         # A constant that is made on the CPU and then moved is in both counts.
         plan.steady.uploaded_bytes = max(self._host_tensors.uploaded_bytes, self._tape.constant_bytes)
+        plan.weights.extend(self._kept.weights())
         plan.buffers.extend(self._tape.buffers())
         plan.kernels.extend(self.hooks.kernels)
-        return plan
 
-    def _call(self, model: Any, signature: Plan, call: Call) -> None:
-        arguments, views = self._stand_ins(signature.arguments, signature)
-        with self._tape.section() as steps:
-            result = model(*arguments)
-        outputs = [leaf for leaf in tree_leaves(result) if leaf is not None]
-        if not outputs or any(type(output) not in (torch.Tensor, torch.nn.Parameter) for output in outputs):
-            kinds = ", ".join(type(leaf).__name__ for leaf in tree_leaves(result)[:8])
-            raise Rejected(STAGE_RUNTIME, f"forward must return plain tensors, but it returned {kinds}.")
+    def _call(self, model: Any, call: Call) -> None:
+        signature, trains = self._signature, self._signature.HasField("backward")
+        pins = (
+            signature.first_pins
+            if not self.hooks.steady and signature.HasField("first_pins")
+            else signature.pins
+        )
+        own = signature.arguments[: len(signature.arguments) - len(signature.backward.seeded_outputs)]
+        arguments, views = self._stand_ins(pins.arguments or own)
         call.inputs.extend(views)
+        for place in signature.readable_inputs:
+            self._tape.values.readable[views[place].buffer] = pins.inputs.get(place)
+        inputs = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
+        leaves = {place: track(inputs[place]) for place in signature.backward.inputs}
+        with self._tape.section() as steps:
+            with torch.set_grad_enabled(trains):
+                outputs = _outputs_of(model(*arguments))
+            if trains:
+                self._plan.backward.forward_steps = len(steps)
+                outputs += self._backward(model, outputs, leaves, call)
         call.steps.extend(steps)
-        call.kept.extend(self._named_tensors(model))
+        call.kept.extend(self._kept.now(model))
         call.outputs.extend(map(self._tape.view_of, outputs))
 
+    def _backward(
+        self, model: Any, outputs: list[torch.Tensor], leaves: dict[int, torch.Tensor], call: Call
+    ) -> list[torch.Tensor]:
+        """The gradients of the inputs, then of the weights. The plan gets to know whose they are."""
+        seeded, backward = self._signature.backward.seeded_outputs, self._plan.backward
+        if self._is_task and call is self._plan.first:
+            seeded.extend(place for place, output in enumerate(outputs) if output.requires_grad)
+            like = [outputs[place] for place in seeded]
+            self._add_arguments(
+                self._draw(lambda: [torch.randn(t.shape, dtype=t.dtype, device=CUDA) for t in like])
+            )
+        arguments = self._signature.arguments
+        seeds, views = self._stand_ins(arguments[len(arguments) - len(seeded) :])
+        call.inputs.extend(views)
+        pairs = [
+            (outputs[place], seed) for place, seed in zip(seeded, seeds, strict=True) if place < len(outputs)
+        ]
+        parameters = [p for p in model.parameters() if p.requires_grad and not torch.nn.parameter.is_lazy(p)]
+        found = autograd.gradients_of(pairs, [*leaves.values(), *parameters])
+        of_inputs = {place: each for place, each in zip(leaves, found, strict=False) if each is not None}
+        of_weights = self._kept.by_weight(parameters, found[len(leaves) :])
+        backward.inputs[:], backward.weights[:] = of_inputs, of_weights
+        return [*of_inputs.values(), *of_weights.values()]
 
-def _without_aliases(weights: list[Weight]) -> list[Weight]:
-    """Drops a second view of a whole weight, such as its transpose, and sorts by creation.
 
-    Of two such views the one in the buffer's own order stays: that is the one that was initialised.
-    """
+def _seed_python(seed: int) -> None:
+    """A task may draw sizes and lengths with these."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
 
-    def is_row_major(weight: Weight) -> bool:
-        strides = [s for s, n in zip(weight.view.strides, weight.view.shape, strict=True) if n > 1]
-        return strides == sorted(strides, reverse=True)
 
-    kept: dict[tuple[int, int], Weight] = {}
-    for weight in sorted(weights, key=lambda weight: not is_row_major(weight)):
-        kept.setdefault((weight.view.buffer, weight.view.offset), weight)
-    return [kept[key] for key in sorted(kept)]
+def _outputs_of(result: object) -> list[torch.Tensor]:
+    outputs = [leaf for leaf in tree_leaves(result) if leaf is not None]
+    if not outputs or any(type(output) not in (torch.Tensor, torch.nn.Parameter) for output in outputs):
+        kinds = ", ".join(type(leaf).__name__ for leaf in tree_leaves(result)[:8])
+        raise Rejected(STAGE_RUNTIME, f"forward must return plain tensors, but it returned {kinds}.")
+    return outputs

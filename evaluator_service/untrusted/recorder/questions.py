@@ -38,6 +38,9 @@ class Inquiry:
             self.questions.kernels.append(source)
         return _GUESS
 
+    def ask_for_inputs(self) -> None:
+        self.questions.inputs = True
+
     def ask_for_best_config(self, group: int) -> None:
         if group not in self.best_configs and group not in self.questions.groups:
             self.questions.groups.append(group)

@@ -11,30 +11,23 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from evaluator_service.plan import steps as flow
-from evaluator_service.plan.operators import is_random
 from evaluator_service.plan.validate import MAX_STEPS
 from evaluator_service.rejection import Rejected
 from evaluator_service.replay import tensors
-from evaluator_service.replay.memory import Memory
-from evaluator_service.replay.routine import Routine, changed_arguments
+from evaluator_service.replay.routine import changed_arguments
 from evaluator_service.untrusted.loading import SOURCE_NAME
+from evaluator_service.untrusted.recorder import data_shapes
 from evaluator_service.untrusted.recorder.addresses import ONLY_IN_TABLES, Addresses
+from evaluator_service.untrusted.recorder.host_values import MAX_HOST_BYTES, HostValues
 from evaluator_service.untrusted.recorder.shape_rules import result_of
 from evaluator_service.untrusted.recorder.weight_reads import WeightReads
-from kernel_env.v1.plan_pb2 import AddressTable, Buffer, Operator, Plan, PlanStep, View
-from kernel_env.v1.verdict_pb2 import STAGE_FORMAT, STAGE_RUNTIME
+from kernel_env.v1.plan_pb2 import AddressTable, Buffer, Operator, PlanStep, View
+from kernel_env.v1.verdict_pb2 import STAGE_FORMAT
 
 META = torch.device("meta")
-MAX_HOST_BYTES = 8 << 20
 _ALLOCATORS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 _HOST_READS = {"_local_scalar_dense", "item", "is_nonzero", "equal", "allclose"}
-_DATA_SHAPED = {"nonzero", "nonzero_numpy", "argwhere", "masked_select", "_unique2", "unique_dim", "bincount"}
 _DEFAULTED = {"pin_memory", "layout", "generator"}
-_NO_DEVICE_DATA = (
-    "Python can't read device data here, as under a CUDA graph: no .item(), .cpu(), .tolist(), "
-    "`if tensor:` or boolean-mask indexing on inputs, weights or kernel results. "
-    "Pass the tensor to the kernel, and load it there."
-)
 
 
 def current_line() -> int:
@@ -61,10 +54,11 @@ class Tape(TorchDispatchMode):
         self.weight_reads = WeightReads()
         # Of all tensors that were made from Python or numpy values.
         self.constant_bytes = 0
-        self._history: list[PlanStep] = []
+        self.history: list[PlanStep] = []
+        self.values = HostValues(self)
         self._indices: dict[int, int] = {}
         self._storages: list[torch.UntypedStorage] = []
-        self._constants: dict[int, bytes] = {}
+        self.constants: dict[int, bytes] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -72,11 +66,11 @@ class Tape(TorchDispatchMode):
         return False
 
     def add(self, step: PlanStep) -> None:
-        if len(self._history) >= MAX_STEPS:
+        if len(self.history) >= MAX_STEPS:
             raise Rejected(STAGE_FORMAT, f"It runs over {MAX_STEPS:,} operators and launches.")
         step.line = current_line()
         self.steps.append(step)
-        self._history.append(step)
+        self.history.append(step)
 
     @contextlib.contextmanager
     def section(self) -> Iterator[list[PlanStep]]:
@@ -89,7 +83,7 @@ class Tape(TorchDispatchMode):
 
     def buffers(self) -> list[Buffer]:
         return [
-            Buffer(size_bytes=storage.nbytes(), data=self._constants.get(index))
+            Buffer(size_bytes=storage.nbytes(), data=self.constants.get(index))
             for index, storage in enumerate(self._storages)
         ]
 
@@ -98,6 +92,9 @@ class Tape(TorchDispatchMode):
         self._indices[storage._cdata] = len(self._storages)
         self._storages.append(storage)
         return len(self._storages) - 1
+
+    def size_bytes(self, index: int) -> int:
+        return self._storages[index].nbytes()
 
     def knows(self, tensor: torch.Tensor) -> bool:
         return tensor.untyped_storage()._cdata in self._indices
@@ -132,28 +129,18 @@ class Tape(TorchDispatchMode):
                 self.addresses.note([index], (view.buffer for view in flow.memories_of(table.words)))
                 self.add(PlanStep(address_table=table))
             else:
-                self._constants[index] = tensors.to_bytes(tensor.detach())
+                self.constants[index] = tensors.to_bytes(tensor.detach())
         return stand_in
 
+    def is_secret(self, buffers: set[int]) -> bool:
+        """Only a replay knows addresses, and the judge gives parameters other values than they start with."""
+        return bool(self.addresses.targets_of(buffers) or self.weight_reads.parameters & buffers)
+
     def on_host(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The real contents of a tensor that follows from Python values alone."""
+        """The real contents of a tensor that Python may read."""
         view = self.view_of(tensor)
-        steps, buffers = flow.needed_for([view.buffer], self._history, None)
-        made = set(self._constants) | flow.created_by(steps)
-        if (
-            not buffers <= made
-            or any(flow.launches_in(steps))
-            or self.addresses.targets_of(buffers)
-            # The judge gives parameters other values than those that they start with.
-            or not self.weight_reads.parameters.isdisjoint(buffers)
-            or any(map(is_random, flow.operators_in(steps)))
-            or any(self._storages[index].nbytes() > MAX_HOST_BYTES for index in buffers)
-        ):
-            raise Rejected(STAGE_RUNTIME, _NO_DEVICE_DATA)
         with unrecorded():
-            memory = Memory(Plan(buffers=self.buffers()), torch.device("cpu"))
-            Routine(steps, memory, keep=buffers).run()
-            return memory.tensor(view)
+            return self.values.of(view)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():
@@ -167,14 +154,25 @@ class Tape(TorchDispatchMode):
                 return self.weight_reads.read(view, current_line())
             if name in _HOST_READS:
                 return op(*tree_map_only(torch.Tensor, self.on_host, args), **kwargs)
-            if name in _DATA_SHAPED or (name == "index" and _has_mask(args[1])):
-                raise Rejected(STAGE_RUNTIME, _NO_DEVICE_DATA)
+            if data_shapes.has_fixed_bins(op, args, kwargs) and not self._are_constants(args):
+                self._record(op, name, args, kwargs, counts := data_shapes.bins(*args, **kwargs))
+                return counts
+            if data_shapes.runs_on_host(op, args):
+                results = op(*tree_map_only(torch.Tensor, self.on_host, args), **kwargs)
+                return tree_map_only(torch.Tensor, self.constant, results)
+            op, args, kwargs = data_shapes.with_fixed_shape(op, args, kwargs, self.on_host, self.constant)
+            name = op.overloadpacket.__name__
             if any(map(self.addresses.is_address, args)):
                 raise Rejected(STAGE_FORMAT, ONLY_IN_TABLES)
             result = result_of(op, args, kwargs)
             if torch.Tag.inplace_view not in op.tags:
                 self._record(op, name, args, kwargs, result)
             return result
+
+    def _are_constants(self, args: Sequence[Any]) -> bool:
+        """A readable input is not read just to be counted."""
+        given = [self.view_of(arg).buffer for arg in args if isinstance(arg, torch.Tensor)]
+        return all(index in self.constants for index in given)
 
     def _record(self, op: Any, name: str, args: Sequence[Any], kwargs: Any, result: object) -> None:
         results = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
@@ -206,7 +204,3 @@ class Tape(TorchDispatchMode):
             held = self.addresses.targets_of(view.buffer for view in flow.operands(operator))
             self.addresses.note([*created, *changed], held)
             self.add(PlanStep(operator=operator))
-
-
-def _has_mask(indices: Sequence[torch.Tensor | None]) -> bool:
-    return any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in indices)

@@ -3,7 +3,7 @@
 import contextlib
 import operator
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +54,8 @@ class TritonHooks:
         # By `launch_key`.
         self.python_launches: dict[bytes, PythonLaunch] = {}
         self.steady = False
+        # The readable inputs differ between the calls, and so may the constexprs and keys made from them.
+        self.values_change = False
         self._tape = tape
         self._arguments = LaunchArguments(tape, host_tensors, gpu)
         self._inquiry = inquiry
@@ -107,7 +109,8 @@ class TritonHooks:
             # A number that changes is at times a multiple of 16. Triton compiles both forms, but only once.
             unhinted = [entry if "constexpr" in entry[0] else entry[0] for entry in specialization]
             family = (function, repr(unhinted), repr(given_options))
-            if self.steady and family not in self._families and function.fn not in self._retuned:
+            is_new = family not in self._families and function.fn not in self._retuned
+            if is_new and self._is_done_again(function, function.fn, (f[0] for f in self._families)):
                 raise Rejected(STAGE_FORMAT, DONE_AGAIN.format(name=function.__name__, verb="compiled"))
             self._families.add(family)
             packed = function._pack_args(self._backend, kwargs, bound, specialization, given_options)
@@ -208,7 +211,8 @@ class TritonHooks:
             ]
             self._groups[key] = group, best[:1] or configs
         group, configs = self._groups[key]
-        retunes = is_new and self.steady and len(tuner.configs) > 1
+        tuners = (known[0] for known in self._groups)
+        retunes = is_new and len(tuner.configs) > 1 and self._is_done_again(tuner, tuner.base_fn, tuners)
         choice = Choice(group=group, retuned_configs=len(configs) if retunes else 0)
         if retunes:
             self._retuned.add(tuner.base_fn)
@@ -230,6 +234,13 @@ class TritonHooks:
             self._add_tuning_hooks(tuner, named | configs[0].all_kwargs(), choice)
         self._latest[tuner] = group, configs
         self._tape.add(PlanStep(choice=choice))
+
+    def _is_done_again(self, owner: Any, python: Any, others: Iterable[Any]) -> bool:
+        """Whether every call would compile or tune, as this one does. `owner` is a kernel or an autotuner."""
+        if not (self.steady and self.values_change):
+            return self.steady
+        # Then only one that is made anew for each call would.
+        return any(each is not owner and _code_of(each) is python.__code__ for each in others)
 
     def _add_tuning_hooks(self, tuner: Any, arguments: dict[str, Any], choice: Choice) -> None:
         with self._tape.section() as before:
@@ -257,6 +268,10 @@ class TritonHooks:
 
 def launch_key(launch: Launch) -> bytes:
     return launch.SerializeToString(deterministic=True)
+
+
+def _code_of(owner: Any) -> object:
+    return getattr(owner, "base_fn", owner.fn).__code__
 
 
 def _describe(config: Any) -> str:
