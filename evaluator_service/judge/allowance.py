@@ -181,7 +181,7 @@ class Allowance:
     def _allow_for_gradients(self, targets: list[Target], quick: list[torch.Tensor]) -> None:
         task = self._reference.task
         places = range(gradients.forward_count(task), len(task.steady.outputs))
-        sizes = {place: compare.difference(*2 * [targets[place].expected]).scale for place in places}
+        sizes = {p: compare.difference(targets[p].expected, targets[p].expected).scale for p in places}
         largest, has_kinks = max(sizes.values(), default=0), bool(places) and gradients.has_kinks(task)
         for place, size in sizes.items():
             target = targets[place]

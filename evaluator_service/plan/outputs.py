@@ -10,7 +10,7 @@ from kernel_env.v1.plan_pb2 import Operator, Plan, Value, View
 from kernel_env.v1.verdict_pb2 import STAGE_CORRECTNESS, STAGE_RUNTIME
 
 
-def check_outputs(plan: Plan, task: Plan, with_gradients: bool) -> None:
+def check_outputs(plan: Plan, task: Plan, with_gradients: bool = False) -> None:
     """A caller must be able to use each output as it would the reference's.
 
     `with_gradients` is for a plan whose gradients are arranged like the task's.

@@ -6,7 +6,7 @@ import importlib.abc
 import importlib.machinery
 import sys
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,7 +99,7 @@ def _workloads(own: dict[str, Any], setup: TaskSetup) -> list[tuple[WorkloadDesc
     listed = [*((each, False) for each in shown or [{}]), *((each, True) for each in hidden)]
     if len(listed) > MAX_WORKLOADS:
         raise Rejected(STAGE_FORMAT, f"It has {len(listed)} workloads, and {MAX_WORKLOADS} are the most.")
-    found = {}
+    found: dict[Hashable, tuple[WorkloadDescription, dict[str, Any]]] = {}
     for workload, is_hidden in listed:
         small = workload.get(_SMALL_SIZES, own.get(_SMALL_SIZES, {})) if setup.interpreter_sizes else {}
         values = {name: value for name, value in {**workload, **small}.items() if name != _SMALL_SIZES}

@@ -102,7 +102,7 @@ def readings_of(entry: Entry, memory_bytes: int) -> list[Reading]:
     """The likeliest first. Raises `Rejected` for what the plan alone shows to be wrong."""
     submission, task = entry.submission, entry.submission.task.plan
     outputs.check_memory(entry.plan, memory_bytes)
-    outputs.check_outputs(entry.plan, task, with_gradients=False)
+    outputs.check_outputs(entry.plan, task)
     gradients.check_passes(entry.plan, task, entry.kernels)
     written = effects.effects_of(task, with_statistics=submission.policy != POLICY_ANY)
     may_be_idle = policy.launches_may_be_idle(entry.plan, submission.policy)

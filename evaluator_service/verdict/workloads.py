@@ -3,6 +3,8 @@
 import statistics
 from collections.abc import Sequence
 
+from google.protobuf.message import Message
+
 from evaluator_service.workers.recorders import RecordedTask
 from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.task_pb2 import FLAW_TOO_SHORT, Finding, TaskAudit, WorkloadDescription
@@ -58,7 +60,7 @@ def merged(workloads: Sequence[WorkloadDescription], verdicts: Sequence[pb.Verdi
     return verdict
 
 
-def _average[T: (pb.Verdict, TaskAudit)](whole: T, parts: Sequence[T]) -> None:
+def _average(whole: Message, parts: Sequence[Message]) -> None:
     """Sets each optional figure to the geometric mean of the parts', or leaves it out if a part has none."""
     for field in whole.DESCRIPTOR.fields:
         if field.type == field.TYPE_DOUBLE and field.has_presence:

@@ -117,11 +117,11 @@ def test_a_task_saved_on_windows_is_the_same_task(service):
         ("def Model(:", "SyntaxError"),
         (DOUBLING.source.replace("get_inputs", "inputs"), "does not define get_inputs"),
         (source := task("return x @ x").source, f"(line {line_of(source, 'x @ x')})"),
-        (task("return x * x.sum().item()").source, "can't read device data"),
+        (task(init="self.scale = torch.rand(1).item()").source, "reads a random value outside"),
         (task("double[(1,)](x, x, 9, BLOCK=16)\nreturn x", top=DOUBLE).source, "can't launch Triton"),
         (task("return x[(x[0] * 0 + 99).long()]").source, "out of bounds"),
     ],
-    ids=["syntax", "no inputs", "bad shapes", "reads data", "launches", "fails on real data"],
+    ids=["syntax", "no inputs", "bad shapes", "reads a random value", "launches", "fails on real data"],
 )
 def test_a_broken_task_is_a_status_that_names_the_cause(service, source, cause):
     status = status_of(service.describe, pb.KernelTask(id="mine", source=source))

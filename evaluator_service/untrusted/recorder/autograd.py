@@ -37,7 +37,7 @@ def autograd_mode(is_on: bool) -> Iterator[None]:
     for name, engine in _ENGINES.items():
         setattr(torch.autograd, name, engine if is_on else ask_for_autograd)
     # Else `grad` would go through our torch function mode, which is then off for all of the backward pass.
-    torch.autograd.has_torch_function = lambda _: False  # type: ignore[attr-defined]
+    torch.autograd.has_torch_function = lambda args: False
     try:
         with (
             torch.inference_mode(not is_on),

@@ -124,7 +124,7 @@ class Recording:
                 vars(layer)["initialize_parameters"] = build
         return model
 
-    def _cast(self, parameters: list[torch.Tensor], buffers: list[torch.Tensor]) -> None:
+    def _cast(self, parameters: Sequence[torch.Tensor], buffers: Sequence[torch.Tensor]) -> None:
         """After the weights are noted, so that the judge's values go in first, and copies of them follow."""
         parameters, buffers = (
             [t for t in each if not torch.nn.parameter.is_lazy(t)] for each in (parameters, buffers)

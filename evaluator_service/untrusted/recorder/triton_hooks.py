@@ -65,10 +65,10 @@ class TritonHooks:
         self._ir: dict[Hashable, str] = {}
         self._ir_bytes = 0
         self._kernel_indices: dict[Hashable, int] = {}
-        self._families: set[Hashable] = set()
+        self._families: set[tuple[Any, ...]] = set()
         # Functions that are tuned on every call, beside which finding their compiled form costs little.
         self._retuned: set[Any] = set()
-        self._groups: dict[Hashable, tuple[int, list[Any]]] = {}
+        self._groups: dict[tuple[Any, ...], tuple[int, list[Any]]] = {}
         self._latest: dict[Any, tuple[int, list[Any]]] = {}
         self._install(gpu)
 
