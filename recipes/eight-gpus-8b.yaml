@@ -9,6 +9,9 @@ steps: 200
 tasks_per_step: 8
 group_size: 16
 save_steps: 10
+eval_steps: 20
+eval_episodes: 128
+skip_flat_after: 2
 credit: future
 # A reasoning model: each turn is a sample of its own, without the earlier thinking.
 context: turns

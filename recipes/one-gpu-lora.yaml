@@ -10,6 +10,11 @@ max_reply_tokens: 2048
 max_context_tokens: 12288
 lora_rank: 32
 credit: leave-one-out
+# Where vLLM is installed, it generates instead.
+compiled_sampling: true
+eval_steps: 20
+eval_episodes: 32
+skip_flat_after: 2
 services:
   rubric: smooth
   partial_credit: true

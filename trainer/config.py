@@ -35,6 +35,11 @@ def _refuse_bool(value: object) -> object:
     return value
 
 
+def _services_named(names: Sequence[str]) -> tuple[str, ...]:
+    """As transformers spells them, where "none" stands for an empty list."""
+    return tuple(name for name in dict.fromkeys(name.strip().lower() for name in names) if name != "none")
+
+
 _NOT_BOOL = BeforeValidator(_refuse_bool)
 _ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 _ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
@@ -79,6 +84,11 @@ class TrainConfig:
     learning_rate: _Positive | None = None
     lora_rank: _Count = 0
     save_steps: _Size = 25
+    eval_steps: _Count = 0
+    eval_episodes: _Size = 64
+    skip_flat_after: _Count = 0
+    skip_flat_steps: _Size = 50
+    report_to: Annotated[_Names, AfterValidator(_services_named)] = ()
     credit: Annotated[CreditKind, _ANY_CASE] = "discounted"
     gamma: Annotated[float, Field(ge=0, le=1), _NOT_BOOL] | None = None
 
@@ -89,6 +99,7 @@ class TrainConfig:
     temperature: _Positive = 1.0
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
     generation: Annotated[Literal["auto", "transformers", "vllm"], _ANY_CASE] = "auto"
+    compiled_sampling: bool = False
 
     warm_start: _Folder | None = None
     warm_start_per_task: _Size = 4

@@ -1,12 +1,12 @@
 """Plays a local model as training would, without changing it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from transformers import set_seed
 
 from kernel_env.env_client import EnvClient
 from trainer.models import LocalModel
+from trainer.rl.contexts import Sampled
 from trainer.rollouts import BatchPlayer, PlayOptions, Task
 from trainer.run.episodes import Episode
 
@@ -20,9 +20,7 @@ def play_model(
         rollouts = BatchPlayer(client, options).play(
             tasks,
             model.chat,
-            lambda prompts: (model.generate(prompts), None),
+            lambda prompts, _: [Sampled(ids) for ids in model.generate(prompts)],
             model.window - model.max_new_tokens,
         )
-    # A prompt that does not fit is an error in training, which can't use it. In a score, the model fails.
-    played = [rollout.episode for rollout in rollouts]
-    return [replace(episode, error=None) if episode.out_of_context else episode for episode in played]
+    return [rollout.as_scored() for rollout in rollouts]

@@ -10,7 +10,7 @@ import torch
 from transformers import TrainerCallback
 
 from trainer.rewards import credit_reward
-from trainer.rl import guards, trl_api
+from trainer.rl import guards, trl_api, vllm_sampling
 from trainer.rl.contexts import FEEDBACK
 from trainer.rl.credit import TURN_CREDITS, CreditKind
 from trainer.rl.ranks import from_all_ranks
@@ -39,6 +39,8 @@ class EpisodeTrainer(trl_api.TokenAdvantageTrainer):
             # TRL warns that the API may change, and its version is pinned.
             warnings.filterwarnings("ignore", "You are using `rollout_func`")
             super().__init__(model, self._reward, rollout_func=rollout_func, **arguments)
+        if self.use_vllm:
+            vllm_sampling.follow_seed(self)
         self.add_callback(_WaitClock(self, rollout_func.player))
 
     def train(self, *args: Any, **kwargs: Any) -> Any:

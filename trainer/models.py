@@ -1,5 +1,6 @@
 """Loads a model from a hub or a folder, and samples replies from it."""
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 
 from kernel_env.errors import SetupError
 from trainer.chat import ChatFormat
+from trainer.run.trained_tasks import WARM_MODEL
+
+# In a run that was given an adapter as its model: the whole weights that it started from.
+MERGED_MODEL = "merged-start"
 
 
 def full_name(name: str) -> str:
@@ -44,7 +49,8 @@ def load_model(name: str, chat: ChatFormat, dtype: torch.dtype = torch.float32) 
     if base := adapter_base(name):
         from peft import PeftModel
 
-        model = PeftModel.from_pretrained(load_model(base, chat, dtype), name).merge_and_unload()
+        adapted = PeftModel.from_pretrained(load_model(base, chat, dtype), name, torch_device="cpu")
+        model = adapted.merge_and_unload()
         model.name_or_path = name
         # PEFT froze the base.
         return model.requires_grad_()
@@ -89,14 +95,26 @@ class LocalModel:
     def generate(self, prompts: Sequence[list[int]]) -> list[list[int]]:
         """One reply for each prompt, as token ids, up to and with its stop token."""
         width = max(map(len, prompts))
-        ids = [[self._config.pad_token_id] * (width - len(prompt)) + prompt for prompt in prompts]
-        mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
-        sampled = self.model.generate(
-            input_ids=torch.tensor(ids, device=self.model.device),
-            attention_mask=torch.tensor(mask, device=self.model.device),
-            generation_config=self._config,
-        )
+        inputs = left_padded(prompts, width, self.chat.end_of_turn_id, self.model.device)
+        sampled = self.model.generate(**inputs, generation_config=self._config)
         return [self.chat.until_stop(row) for row in sampled[:, width:].tolist()]
+
+
+def left_padded(
+    prompts: Sequence[list[int]], width: int, pad_id: int, device: torch.device
+) -> dict[str, torch.Tensor]:
+    """Prompts of different lengths, as `generate` takes them."""
+    ids = [[pad_id] * (width - len(prompt)) + prompt for prompt in prompts]
+    mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
+    return {
+        "input_ids": torch.tensor(ids, device=device),
+        "attention_mask": torch.tensor(mask, device=device),
+    }
+
+
+def gpu_in_use() -> str | None:
+    """This process's GPU, under the id that an evaluator gives it."""
+    return f"GPU-{torch.cuda.get_device_properties().uuid}" if torch.cuda.is_initialized() else None
 
 
 def release_gpu() -> None:
@@ -112,4 +130,16 @@ def adapter_base(name: str) -> str | None:
         return None
     from peft import PeftConfig
 
-    return PeftConfig.from_pretrained(name).base_model_name_or_path
+    recorded = PeftConfig.from_pretrained(name).base_model_name_or_path or ""
+    # A run's adapters record where its starting weights were at the time. The run may have moved since.
+    adapter, base = Path(name).resolve(), Path(recorded)
+    saved_by_run = re.fullmatch(r"model|best|(best|checkpoint)-\d+", adapter.name)
+    beside = adapter.with_name(base.name) if base.name in (WARM_MODEL, MERGED_MODEL) else None
+    if beside and beside.is_dir() and (saved_by_run or not base.exists()):
+        return str(beside)
+    if base.is_absolute() and not base.exists():
+        raise SetupError(
+            f"the adapter in {name} is based on {recorded}, which is gone: "
+            "put that model's new place in base_model_name_or_path, in its adapter_config.json"
+        )
+    return recorded

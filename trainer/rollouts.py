@@ -4,22 +4,23 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from typing import Any, get_args
+from typing import get_args
 
 from kernel_env.env_client import EnvClient, Session
 from kernel_env.errors import SetupError, StatusError
 from kernel_env.v1.env_pb2 import Observation
 from trainer.chat import ChatFormat
-from trainer.models import release_gpu
-from trainer.rl.contexts import Context, ContextKind, Sample, empty_sample, new_context
+from trainer.models import gpu_in_use, release_gpu
+from trainer.rl.contexts import Context, ContextKind, Sample, Sampled, empty_sample, new_context
 from trainer.rl.ranks import from_all_ranks
 from trainer.run.episodes import Episode, LoggedTurn, Usage
 from trainer.run.service import ServedEnvironment
 
 # A task id, or a seed that picks a task.
 Task = str | int
-# From prompts to replies, and to their log-probabilities if the sampler has them.
-Generate = Callable[[list[list[int]]], tuple[list[list[int]], list[Any] | None]]
+# From prompts to replies. A sampler that can do so also hands each reply's row and ids, as soon as it ends,
+# to the second argument, unless that is None.
+Generate = Callable[[list[list[int]], Callable[[int, list[int]], object] | None], list[Sampled]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +72,10 @@ class Rollout:
             self.episode, self.observation = replace(self.episode, out_of_context=True, error=error), None
         return prompt
 
+    def as_scored(self) -> Episode:
+        """The episode for a score, where a prompt that does not fit is the model's failure, not an error."""
+        return replace(self.episode, error=None) if self.episode.out_of_context else self.episode
+
     @property
     def samples(self) -> list[Sample]:
         """An episode that a fault ended keeps one empty row, since TRL finds groups by position."""
@@ -78,13 +83,13 @@ class Rollout:
 
 
 class BatchPlayer:
-    """Every rank must call `play` together. No rank uses its GPU while any waits for verdicts."""
+    """Every rank must call `play` together. No rank uses a GPU while the evaluator may be timing on it."""
 
     def __init__(self, client: EnvClient, options: PlayOptions) -> None:
         self.options = options
         # All the time that this player has waited for the env service.
         self.waited_s = 0.0
-        self._client = client
+        self.client = client
         self._served: ServedEnvironment | None = None
 
     def play(
@@ -94,8 +99,13 @@ class BatchPlayer:
         generate: Generate,
         max_prompt_tokens: int,
         step: int | None = None,
+        *,
+        judge_early: bool = False,
     ) -> list[Rollout]:
-        """Plays one episode on each task, to its end. `step` is the training step, for the log."""
+        """Plays one episode on each task, to its end. `step` is the training step, for the log.
+
+        With `judge_early`, a reply is sent as soon as it ends, if the evaluator has GPUs of its own.
+        """
         options = self.options
         rollouts = [
             Rollout(
@@ -105,11 +115,12 @@ class BatchPlayer:
             for task in tasks
         ]
         try:
-            self._served = self._served or ServedEnvironment.ask(self._client, options.environment)
+            self._served = self._served or ServedEnvironment.ask(self.client, options.environment)
         except StatusError as error:
             for rollout in rollouts:
                 rollout.fail(error)
-        with self._client.session() as session:
+        judge_early = judge_early and self._evaluator_is_apart()
+        with self.client.session() as session:
             # With no task to start, this rank still takes part in each wait of the others.
             answers = self._wait_for(start_episode(session, task, options) for task in tasks if self._served)
             for rollout, answer in zip(rollouts, answers, strict=False):
@@ -117,29 +128,43 @@ class BatchPlayer:
                 if observation := rollout.take(answer):
                     rollout.episode = Episode.from_reset(observation, options.environment, step=step)
                 rollout.episode = self._served.label(rollout.episode)
-            while self._play_turn(session, rollouts, chat, generate):
+            while self._play_turn(session, rollouts, chat, generate, judge_early):
                 pass
         return rollouts
 
+    def _evaluator_is_apart(self) -> bool:
+        """Whether no rank uses one of its GPUs. An environment with no evaluator does not say what it uses."""
+        ours = from_all_ranks([gpu_in_use()])
+        try:
+            described = self.client.describe_environment(self.options.environment)
+        except StatusError:
+            return False
+        return described.HasField("evaluator") and all(gpu.id not in ours for gpu in described.evaluator.gpus)
+
     def _play_turn(
-        self, session: Session, rollouts: list[Rollout], chat: ChatFormat, generate: Generate
+        self, session: Session, rollouts: list[Rollout], chat: ChatFormat, generate: Generate, early: bool
     ) -> bool:
         live = [(rollout, prompt) for rollout in rollouts if (prompt := rollout.next_prompt())]
         if not from_all_ranks([True] if live else []):
             return False
+        sent: dict[int, Future[Observation]] = {}
+
+        def send(row: int, ids: list[int]) -> Future[Observation]:
+            if row not in sent:
+                last, reply = live[row][0].observation, chat.reply(ids)
+                assert last is not None
+                sent[row] = session.step(last, reply.text, truncated=reply.truncated)
+            return sent[row]
+
         # Sharded weights and vLLM's server need every rank in each call, also one with nothing left to play.
-        sampled, logprobs = generate([prompt for _, prompt in live] or [[chat.end_of_turn_id]])
-        steps = []
-        for row, (rollout, prompt) in enumerate(live):
-            ids = chat.until_stop(sampled[row])
-            rollout.context.add_reply(ids, logprobs[row] if logprobs else None)
-            assert rollout.observation is not None
-            steps.append((rollout, rollout.observation, chat.reply(ids), Usage(len(prompt), len(ids))))
-        answers = self._wait_for(
-            session.step(last, reply.text, truncated=reply.truncated) for _, last, reply, _ in steps
-        )
-        for (rollout, _, reply, usage), answer in zip(steps, answers, strict=True):
+        prompts = [prompt for _, prompt in live] or [[chat.end_of_turn_id]]
+        sampled = generate(prompts, send if early and live else None)[: len(live)]
+        replies = [chat.until_stop(each.ids) for each in sampled]
+        answers = self._wait_for(send(row, ids) for row, ids in enumerate(replies))
+        for (rollout, prompt), each, ids, answer in zip(live, sampled, replies, answers, strict=True):
+            rollout.context.add_reply(ids, each.logprobs, each.choices)
             if observation := rollout.take(answer):
+                reply, usage = chat.reply(ids), Usage(len(prompt), len(ids))
                 turn = LoggedTurn.from_observation(
                     observation, reply.text, truncated=reply.truncated, usage=usage
                 )

@@ -13,14 +13,25 @@ from kernel_env.errors import SetupError
 from kernel_env.service_options import TASK_MODE_FLAGS
 from trainer.config import TrainConfig
 from trainer.episode_log import ROLLOUT_LOGS, SCORING_LOG, EpisodeWriter, keep_episodes, read_episodes
-from trainer.models import full_name
+from trainer.models import MERGED_MODEL, full_name
+from trainer.rollout_func import EVAL_FOLDER
 from trainer.run.judge import Judge
 from trainer.run.record import TRAINING_SETTINGS, hold, refuse_changes, write_record
 from trainer.run.trained_tasks import WARM_MODEL
 
 FINAL_MODEL = "model"
 METRICS = "metrics.jsonl"
-_RESULTS = ("checkpoint-*", ROLLOUT_LOGS, FINAL_MODEL, WARM_MODEL)
+BEST_MODEL = "best"
+# In the folder of the best weights: what they scored.
+BEST_RECORD = "validation.json"
+_RESULTS = (
+    "checkpoint-*",
+    ROLLOUT_LOGS,
+    FINAL_MODEL,
+    WARM_MODEL,
+    MERGED_MODEL,
+    f"{BEST_MODEL}/{BEST_RECORD}",
+)
 # TRL writes a model card.
 _ALSO_WRITTEN = (METRICS, "README.md")
 
@@ -35,8 +46,10 @@ def check_folder(config: TrainConfig, judge: Judge | None = None) -> None:
         raise SetupError(f"{out} is a file: give --out a folder")
     if (out / SCORING_LOG).exists():
         raise SetupError(f"{out} holds a run of kernel-env baseline: give another --out")
+    if config.eval_steps and (out / BEST_MODEL).exists() and not (out / BEST_MODEL / BEST_RECORD).exists():
+        raise SetupError(f"validation would overwrite {out / BEST_MODEL}: move it, or give another --out")
     if not any(path for pattern in _RESULTS for path in out.glob(pattern)):
-        for name in _ALSO_WRITTEN:
+        for name in (*_ALSO_WRITTEN, *([EVAL_FOLDER] if config.eval_steps else [])):
             if (out / name).exists() and not record.exists():
                 raise SetupError(f"training would overwrite {out / name}: give another --out")
         return
@@ -96,20 +109,24 @@ def read_metrics(out: Path) -> list[dict[str, Any]]:
 
 
 class MetricsFile(TrainerCallback):
-    """Writes metrics.jsonl."""
+    """Writes to metrics.jsonl in `folder` those entries of the trainer's log that have the `key`."""
+
+    def __init__(self, folder: Path, key: str) -> None:
+        self._path = folder / METRICS
+        self._key = key
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # A resumed run's history ends at its checkpoint.
-        self._write(args, state, state.log_history, "w")
+        self._write(state, state.log_history, "w")
 
     def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._write(args, state, state.log_history[-1:], "a")
+        self._write(state, state.log_history[-1:], "a")
 
-    @staticmethod
-    def _write(args: Any, state: Any, entries: list[dict[str, Any]], mode: str) -> None:
+    def _write(self, state: Any, entries: list[dict[str, Any]], mode: str) -> None:
         if state.is_world_process_zero:
-            with Path(args.output_dir, METRICS).open(mode) as file:
-                file.writelines(json.dumps(entry) + "\n" for entry in entries if "loss" in entry)
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open(mode) as file:
+                file.writelines(json.dumps(entry) + "\n" for entry in entries if self._key in entry)
 
 
 class ChangedSettings(TrainerCallback):

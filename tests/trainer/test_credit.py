@@ -103,12 +103,18 @@ def test_two_processes_give_the_formulas_gradient_for_a_group_that_spans_them(co
         batch_size=1,
         processes=2,
         max_reply_tokens=12,
+        eval_steps=1,
+        eval_episodes=1,
+        skip_flat_after=1,
     )
     assert_step_follows_the_formula(config, tiny)
     ranks = [list(read_run(config.out / f"rollouts-rank{rank}.jsonl")) for rank in range(2)]
     assert len({episode.task_id for rank in ranks for episode in rank}) == 1
     # One rank had to keep calling generate after its own episodes were over.
     assert len({max(len(episode.turns) for episode in rank) for rank in ranks}) == 2
+    # So did the one that had no episode to validate with.
+    assert [episode.step for episode in read_run(config.out / "eval")] == [0, 1]
+    assert (config.out / "best" / "model.safetensors").exists()
 
 
 def test_leave_one_out_compares_only_the_rollouts_that_played_the_turn():

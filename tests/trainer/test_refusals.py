@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -51,6 +52,10 @@ def refusal(tiny, address, tmp_path, monkeypatch):
         ("--match nothing", "the filters leave none"),
         ("--task starter/relu --sample 2", "either task_ids"),
         ("--precision bf16 --backward", "--backward, --precision can't change the running service"),
+        ("--set report_to=tensorbored", "tensorboard, trackio, wandb, not 'tensorbored'"),
+        ("--set trl.report_to=[wand]", "not 'wand'"),
+        ("--set trl.eval_steps=5", "use eval_steps"),
+        ("--set compiled_sampling=true --set accelerate.distributed_type=FSDP", "needs the whole model"),
         ("--environment chess", "chess"),
         ("--rubric kevin", "--rubric can't change the running service"),
         ("--warm-start /dev/null/none", "no such file or folder"),
@@ -69,6 +74,41 @@ def test_asking_for_a_missing_vllm_says_why_and_how_to_get_it(refusal, monkeypat
     monkeypatch.setattr(arguments, "sys", SimpleNamespace(version_info=python))
     said = refusal("--set", "generation=vllm")
     assert cause in said and "pip install '.[train,vllm]'" in said
+
+
+@pytest.mark.parametrize("service", ["tensorboard", "wandb"])
+def test_a_missing_service_to_report_to_names_its_extra(refusal, monkeypatch, service):
+    monkeypatch.setattr(f"transformers.integrations.integration_utils.is_{service}_available", lambda: False)
+    assert f"pip install '.[{service}]'" in refusal("--set", f"report_to={service}")
+
+
+def test_wandb_without_a_login_is_refused(refusal, monkeypatch):
+    # A stand-in, since the real one is only ever run offline here.
+    online = SimpleNamespace(settings=SimpleNamespace(mode="online"))
+    wandb = SimpleNamespace(setup=lambda: online, login=lambda prompt: False)
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    monkeypatch.setattr("transformers.integrations.integration_utils.is_wandb_available", lambda: True)
+    assert "run `wandb login`" in refusal("--set", "report_to=wandb")
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ("top_p=0.9", "need `top_k > 0`"),
+        ("min_p=0.1", "need `top_k > 0`"),
+        ("generation_kwargs.top_k=5", "can't correct for a top_k"),
+        ("generation_kwargs.seed=5", "gives a whole group the same reply"),
+    ],
+)
+def test_sampling_that_would_go_wrong_under_vllm_is_refused(refusal, monkeypatch, setting, cause):
+    monkeypatch.setattr(arguments, "find_spec", lambda name: True)
+    assert cause in refusal("--set", "generation=vllm", "--set", f"trl.{setting}")
+
+
+def test_validation_is_refused_when_training_takes_all_of_the_eval_split(refusal, address):
+    with EnvClient(address) as env:
+        flags = [f"--task={task.id}" for task in env.list_tasks("kernel", split="eval")]
+    assert "no task to validate on" in refusal(*flags, "--set", "eval_steps=1")
 
 
 def test_a_running_mock_is_refused_unless_it_is_the_one_asked_for(refusal, tmp_path):
@@ -107,6 +147,8 @@ def test_an_earlier_run_is_never_overwritten(refusal, tmp_path):
     [
         ("README.md", [], "training would overwrite"),
         ("episodes.jsonl", ["--resume"], "holds a run of kernel-env baseline"),
+        ("best", ["--set", "eval_steps=1"], "validation would overwrite"),
+        ("eval", ["--set", "eval_steps=1"], "training would overwrite"),
         ("model", ["--resume"], "no train.json to compare with"),
     ],
 )

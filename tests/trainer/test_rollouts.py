@@ -228,6 +228,8 @@ def test_vllm_is_asked_for_one_reply_a_row_and_its_logprobs_line_up(build, tiny,
     logprobs, mask = trainer.rows("sampling_per_token_logps")[0], trainer.rows("tool_mask")[0]
     assert asked == [1, 1, 1]
     assert [value for value, own in zip(logprobs, mask, strict=True) if own] == [-5.0, -6.0] * 3
+    with pytest.raises(SetupError, match=r"top_k, top_p and min_p need trainer\.grpo\.EpisodeTrainer"):
+        build(use_vllm=True, top_k=2).train()
 
 
 @pytest.mark.parametrize(

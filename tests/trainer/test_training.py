@@ -1,6 +1,7 @@
 """Whole runs, through real services."""
 
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,11 +12,14 @@ import nbformat
 import pytest
 import torch
 from nbclient import NotebookClient
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from transformers import TrainingArguments
 from typer.testing import CliRunner
 
+from env_service.splits import split_of
 from kernel_env.env_client import EnvClient
 from kernel_env.errors import SetupError
+from kernel_env.v1.env_pb2 import SPLIT_EVAL
 from kernel_env_cli.main import app
 from tests.support import ROOT
 from trainer.config import read_config
@@ -40,12 +44,41 @@ def mean_of(name, entries):
     return fmean(entry[name] for entry in entries)
 
 
-def test_multi_turn_kernel_rewards_rise(configure):
-    config = configure(steps=12, max_turns=2, batch_size=8, credit="leave-one-out", learning_rate=0.03)
-    train(config)
+def test_multi_turn_kernel_rewards_rise_and_the_best_weights_outlast_a_resume(configure, tiny, tmp_path):
+    settings = {"max_turns": 2, "batch_size": 8, "credit": "leave-one-out", "learning_rate": 0.03}
+    settings |= {"eval_steps": 8, "eval_episodes": 4, "report_to": "TensorBoard"}
+    trained = weights(train(config := configure(steps=12, **settings)))
     metrics = read_metrics(config.out)
     assert mean_of("kernel/mean_reward", metrics[-3:]) > mean_of("kernel/mean_reward", metrics[:3]) + 1.5
     assert all(0 < entry["time/wait_share"] < 1 for entry in metrics)
+
+    scores = {entry["step"]: entry["eval_reward"] for entry in read_metrics(config.out / "eval")}
+    assert list(scores) == [0, 8, 12]
+    best_step = max(scores, key=scores.get)
+    assert best_step > 0
+    best = weights(config.out / f"checkpoint-{best_step}")
+    assert torch.equal(weights(config.out / "best"), best)
+    assert torch.equal(best, trained) == (best_step == 12)
+    played = list(read_run(config.out / "eval"))
+    assert {split_of(episode.task_id) for episode in played} == {SPLIT_EVAL}
+    assert scores == pytest.approx({n: fmean(sum(e.rewards) for e in played if e.step == n) for n in scores})
+
+    # From here on it is always wrong, and in another place.
+    moved = config.out.rename(tmp_path / "moved")
+    worse = configure(("wrong",), out=moved, resume=True, steps=13, **settings)
+    train(worse)
+    last = read_metrics(moved / "eval")[-1]
+    assert (last["step"], last["eval_reward"], last["eval_best_step"]) == (13, 0, best_step)
+    assert torch.equal(weights(moved / "best"), best)
+    curves = EventAccumulator(str(moved / "tensorboard")).Reload()
+    assert [point.step for point in curves.Scalars("train/kernel/correct_pct")] == [*range(1, 14)]
+    assert [point.step for point in curves.Scalars("eval/reward")] == [0, 8, 12, 13]
+
+    # A score of one turn can't be compared with one of two.
+    train(replace(worse, max_turns=1))
+    assert read_metrics(moved / "eval")[-1]["eval_best_step"] == 13
+    assert torch.equal(weights(moved / "best-1"), best)
+    assert [len(e.turns) for e in read_run(moved / "eval") if e.step == 13] == [1] * (len(played) // 3)
 
 
 def test_countdown_rewards_rise_from_a_model_that_guesses_the_operator(configure, address, tmp_path):
@@ -93,7 +126,8 @@ def test_countdown_rewards_rise_from_a_model_that_guesses_the_operator(configure
 @pytest.mark.parametrize("lora_rank", [0, 2])
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(configure, tiny, tmp_path, lora_rank):
     whole = configure(steps=3, max_turns=1, lora_rank=lora_rank, learning_rate=0.01)
-    halves = replace(whole, out=tmp_path / "halves")
+    # Validating changes nothing either.
+    halves = replace(whole, out=tmp_path / "halves", eval_steps=2, eval_episodes=1)
     train(replace(halves, steps=1))
     # What a kill in the middle of saving leaves.
     (halves.out / "checkpoint-2").mkdir()
@@ -122,9 +156,15 @@ def test_an_adapter_loads_from_any_folder_and_trains_on_as_full_weights(
     adapter = train(configure(model=Path(tiny.name).name, max_turns=1, lora_rank=2, learning_rate=0.01))
     monkeypatch.chdir(tmp_path)
     config = configure(model=str(adapter), out=tmp_path / "full", max_turns=1, learning_rate=0.01)
-    with pytest.raises(SetupError, match=r"trl\.beta would hold the model to the adapter's base"):
-        train(replace(config, trl=config.trl | {"beta": 0.1}))
-    assert not torch.allclose(weights(train(config)), weights(adapter), atol=1e-3)
+    trained = train(replace(config, trl=config.trl | {"beta": 0.1}))
+    assert not torch.allclose(weights(trained), weights(adapter), atol=1e-3)
+    # The reference model has the adapter too.
+    assert read_metrics(config.out)[0]["kl"] == pytest.approx(0, abs=1e-9)
+
+    settings = adapter / "adapter_config.json"
+    settings.write_text(settings.read_text().replace(tiny.name, str(tmp_path / "lost")))
+    with pytest.raises(SetupError, match=r"is based on .*lost, which is gone"):
+        weights(adapter)
 
 
 @pytest.fixture
@@ -150,12 +190,16 @@ def logged_run(tiny, address, tmp_path):
 
 
 @pytest.mark.parametrize("lora_rank", [0, 8])
-def test_a_warm_start_teaches_the_best_logged_episodes(
+def test_a_warm_start_teaches_the_best_logged_episodes_and_its_run_can_move(
     configure, tiny, decisive, address, logged_run, lora_rank
 ):
     settings = {"warm_start_per_task": 1, "warm_start_epochs": 40, "warm_start_learning_rate": 0.01}
     config = configure(model=decisive, warm_start=logged_run, max_turns=1, lora_rank=lora_rank, **settings)
-    name = str(train(config))
+    train(config)
+    moved = config.out.rename(config.out.with_name("moved"))
+    # Another run has taken its place.
+    shutil.copytree(tiny.name, config.out / "warm-start")
+    name = str(moved / "model")
     model = LocalModel.load(name, load_chat(name), max_new_tokens=4, temperature=0)
     episodes = play_model(model, address, tiny.tasks, PlayOptions(max_turns=1))
     assert [episode.best_speedup for episode in episodes] == [4, 4]

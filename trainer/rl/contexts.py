@@ -12,10 +12,23 @@ ContextKind = Literal["stream", "turns"]
 # The turn of a token that the model did not sample.
 FEEDBACK = -1
 
+_Logprobs = Sequence[float] | None
+_Choices = Sequence[list[int]] | None
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A reply's ids, and what the sampler says about each of them, if it says anything."""
+
+    ids: list[int]
+    logprobs: list[float] | None = None
+    # The tokens that `top_k`, `top_p` and `min_p` left to choose from. TRL calls them the sampling mask.
+    choices: list[list[int]] | None = None
+
 
 @dataclass
 class Sample:
-    """One row of a training batch. The three lists that follow the prompt are equally long."""
+    """One row of a training batch. The lists that follow the prompt are equally long."""
 
     prompt_ids: list[int]
     completion_ids: list[int] = field(default_factory=list)
@@ -23,17 +36,26 @@ class Sample:
     turns: list[int] = field(default_factory=list)
     # As the sampler reported them, else 0.
     logprobs: list[float] = field(default_factory=list)
+    # As the sampler reported them, else None.
+    choices: list[list[int] | None] = field(default_factory=list)
 
-    def extend(self, ids: Sequence[int], turn: int, logprobs: Sequence[float] | None = None) -> None:
+    def extend(
+        self, ids: Sequence[int], turn: int, logprobs: _Logprobs = None, choices: _Choices = None
+    ) -> None:
         """Appends tokens that `turn` sampled, or feedback if it is FEEDBACK."""
         self.completion_ids += ids
         self.turns += [turn] * len(ids)
         self.logprobs += [0.0] * len(ids) if logprobs is None else logprobs[: len(ids)]
+        self.choices += [None] * len(ids) if choices is None else choices[: len(ids)]
+
+    def sampling_mask(self) -> list[list[int]]:
+        """`choices` as TRL takes them. A token that was not sampled is its own only choice."""
+        return [among or [token] for token, among in zip(self.completion_ids, self.choices, strict=True)]
 
 
 def empty_sample() -> Sample:
     """A row with nothing to train on."""
-    return Sample([0], [0], [FEEDBACK], [0.0])
+    return Sample([0], [0], [FEEDBACK], [0.0], [None])
 
 
 class Context(Protocol):
@@ -44,7 +66,7 @@ class Context(Protocol):
     def next_prompt(self, episode: Episode) -> list[int] | None:
         """The ids from which to sample the episode's next reply; None if they leave no room for it."""
 
-    def add_reply(self, ids: Sequence[int], logprobs: Sequence[float] | None = None) -> None:
+    def add_reply(self, ids: Sequence[int], logprobs: _Logprobs = None, choices: _Choices = None) -> None:
         """Takes what was sampled from the last `next_prompt`."""
 
 
@@ -68,12 +90,12 @@ class TokenStream:
         ids = so_far + self._pending
         return ids if len(ids) <= self._max_prompt_tokens else None
 
-    def add_reply(self, ids: Sequence[int], logprobs: Sequence[float] | None = None) -> None:
+    def add_reply(self, ids: Sequence[int], logprobs: _Logprobs = None, choices: _Choices = None) -> None:
         if self.samples:
             self.samples[0].extend(self._pending, FEEDBACK)
         else:
             self.samples.append(Sample(self._pending))
-        self.samples[0].extend(ids, self._turn, logprobs)
+        self.samples[0].extend(ids, self._turn, logprobs, choices)
         self._turn += 1
 
 
@@ -102,9 +124,9 @@ class TurnSamples:
             self._first_shown += 1
         return None
 
-    def add_reply(self, ids: Sequence[int], logprobs: Sequence[float] | None = None) -> None:
+    def add_reply(self, ids: Sequence[int], logprobs: _Logprobs = None, choices: _Choices = None) -> None:
         sample = Sample(self._prompt)
-        sample.extend(ids, len(self.samples), logprobs)
+        sample.extend(ids, len(self.samples), logprobs, choices)
         self.samples.append(sample)
 
 

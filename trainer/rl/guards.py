@@ -11,10 +11,13 @@ import torch
 from kernel_env.errors import SetupError
 from trainer.chat import ChatFormat
 from trainer.rl import trl_api
+from trainer.rl.contexts import FEEDBACK, Sample
 from trainer.rl.ranks import from_all_ranks
 
 MAX_LOGPROB_ERROR = 1e-5
 MAX_LOGPROB = 1e-6
+# The mean distance of a sampler's log-probabilities from the trainer's. 16-bit rounding stays far below it.
+MAX_SAMPLING_GAP = 0.2
 # Training stops after this many batches in a row in which at least half of the episodes failed.
 FAULTY_BATCHES = 3
 # It warns after this many in a row in which every group had equal rewards.
@@ -68,6 +71,25 @@ def check_logprobs(trainer: Any, chat: ChatFormat) -> None:
     stop_if_any([] if error <= allowed and highest <= MAX_LOGPROB else [problem])
 
 
+@torch.no_grad()
+def check_sampled_logprobs(trainer: Any, samples: Sequence[Sample]) -> None:
+    """Scores one of this rank's rows again, to show that it was sampled from the policy that trains."""
+    gaps = []
+    if sample := next((each for each in samples if set(each.turns) != {FEEDBACK}), None):
+        ids = torch.tensor([sample.prompt_ids + sample.completion_ids], device=trainer.accelerator.device)
+        trained = trl_api.token_logprobs(trainer, ids)[0, -len(sample.turns) :].tolist()
+        tokens = zip(sample.turns, sample.logprobs, trained, strict=True)
+        gaps = [fmean(abs(sampled - scored) for turn, sampled, scored in tokens if turn != FEEDBACK)]
+    if not (gaps := from_all_ranks(gaps)):
+        return
+    trl_api.log_metrics(trainer, {"sampling/logprob_gap": fmean(gaps)})
+    if not fmean(gaps) <= MAX_SAMPLING_GAP:
+        raise TrainingStopped(
+            f"sampled and trained log-probabilities are {fmean(gaps):.3g} apart on average, "
+            f"where {MAX_SAMPLING_GAP} is allowed: turn compiled_sampling off for this model"
+        )
+
+
 def check_advantages(
     returns: Sequence[Sequence[float | None]], advantages: Sequence[Sequence[float]]
 ) -> None:
@@ -115,6 +137,6 @@ class SignalWatch:
         if flat and self._flat_batches % FLAT_BATCHES == 0:
             log.warning(
                 "every group has equal rewards, so nothing is learned: "
-                "try a warm start, partial credit, other tasks or a higher temperature",
+                "try a warm start, partial credit, skip_flat_after, other tasks or a higher temperature",
                 batches_in_a_row=self._flat_batches,
             )

@@ -6,14 +6,22 @@ from typing import Any
 import torch
 from trl.trainer.grpo_trainer import GRPOTrainer
 
+from trainer.rl.contexts import Sampled
+
 Batch = dict[str, Any]
 
 
-def generate(trainer: GRPOTrainer, prompts: list[list[int]]) -> tuple[list[list[int]], list[Any] | None]:
-    """One reply a prompt, with its log-probabilities if vLLM sampled it. Every rank must call it."""
+def generate(trainer: GRPOTrainer, prompts: list[list[int]]) -> list[Sampled]:
+    """One reply a prompt. Only vLLM gives more than its ids. Every rank must call it."""
     # With more than one generation, vLLM's server mode would take the rows for copies of one prompt.
-    ids, logprobs, _ = trainer._generate_single_turn(prompts, None, 1)
-    return ids, logprobs
+    ids, logprobs, choices = trainer._generate_single_turn(prompts, None, 1)
+    nothing = [None] * len(ids)
+    return [Sampled(*row) for row in zip(ids, logprobs or nothing, choices or nothing, strict=True)]
+
+
+def has_sampling_mask(trainer: GRPOTrainer) -> bool:
+    """Whether vLLM says which tokens it chose each token from."""
+    return bool(trainer.use_vllm and trainer.vllm_generation.return_sampling_mask)
 
 
 def token_logprobs(trainer: GRPOTrainer, ids: torch.Tensor) -> torch.Tensor:
@@ -44,6 +52,11 @@ class TokenAdvantageTrainer(GRPOTrainer):
     def token_advantages(self, rows: list[Batch], batch: Batch) -> torch.Tensor:
         """Shaped as the batch's completions. `rows` are the dataset's, with the rollout's extra fields."""
         raise NotImplementedError
+
+    def _generate(self, prompts: list[Any]) -> tuple[Any, ...]:
+        # TRL takes no sampling mask from a rollout function, so ours comes among the extra fields.
+        *first, _, extra_fields, images = super()._generate(prompts)
+        return *first, extra_fields.pop("sampling_mask", None), extra_fields, images
 
     def _generate_and_score_completions(self, inputs: list[Batch]) -> Batch:
         batch = super()._generate_and_score_completions(inputs)

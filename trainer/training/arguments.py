@@ -14,9 +14,11 @@ from trl.trainer.grpo_config import GRPOConfig
 
 from kernel_env.errors import SetupError
 from trainer.config import TrainConfig
-from trainer.models import adapter_base
-from trainer.rollout_func import check_backend
+from trainer.models import load_config
+from trainer.rl import vllm_sampling
+from trainer.rollout_func import check_backend, prompt_room
 from trainer.run.validation import first_problem, unknown_setting
+from trainer.training.reporting import check_reporting
 
 # Each of these has a setting of its own, which other parts of the run read too.
 _SET_ELSEWHERE = {
@@ -30,6 +32,9 @@ _SET_ELSEWHERE = {
     "mask_truncated_completions": "mask_truncated_turns",
     "chat_template_kwargs": "chat_template_kwargs",
     "use_vllm": "generation",
+    "eval_strategy": "eval_steps",
+    "eval_steps": "eval_steps",
+    "eval_on_start": "eval_steps",
 }
 # TRL looks at these only once it has loaded the model and played a batch.
 _CHOICES = {
@@ -61,14 +66,16 @@ def check_settings(config: TrainConfig, *, on_cpu: bool) -> None:
                 raise SetupError(f"trl.{name} {first_problem(error)[1]}") from None
         if name in _SET_ELSEWHERE:
             raise SetupError(f"trl.{name} can't be set: use {_SET_ELSEWHERE[name]}")
-    if config.trl.get("beta") and adapter_base(config.model) and not (config.lora_rank or config.warm_start):
-        raise SetupError(
-            "trl.beta would hold the model to the adapter's base, which TRL loads as the reference: "
-            "set lora_rank, or merge the adapter first"
-        )
-    check_backend(config.context, deepspeed=config.accelerate.get("distributed_type") == "DEEPSPEED")
+    sharding = config.accelerate.get("distributed_type")
+    check_backend(config.context, deepspeed=sharding == "DEEPSPEED")
+    sharded = sharding in ("FSDP", "DEEPSPEED") or config.trl.get("fsdp") or config.trl.get("deepspeed")
+    if sharded and samples_compiled(config):
+        raise SetupError("compiled_sampling needs the whole model in each process: with sharding, use vLLM")
     trl = {**config.trl, "use_cpu": True, "tf32": None} if on_cpu else config.trl
-    grpo_arguments(replace(config, processes=1, trl=trl))
+    settings = grpo_arguments(replace(config, processes=1, trl=trl))
+    if uses_vllm(config):
+        vllm_sampling.check_arguments(settings)
+    check_reporting(settings.report_to)
 
 
 def grpo_arguments(config: TrainConfig) -> GRPOConfig:
@@ -93,7 +100,12 @@ def grpo_arguments(config: TrainConfig) -> GRPOConfig:
         "logging_steps": 1,
         "save_steps": config.save_steps,
         "save_total_limit": 2,
+        "report_to": list(config.report_to),
     }
+    if settings["use_vllm"] and config.max_context_tokens:
+        # vLLM sets memory aside for this many tokens, and refuses more than the model's window.
+        window = prompt_room(load_config(config.model), config.max_context_tokens, 0)
+        settings["vllm_max_model_length"] = window
     try:
         return GRPOConfig(**{**settings, **config.trl})
     except (TypeError, ValueError) as error:
@@ -136,6 +148,11 @@ def uses_vllm(config: TrainConfig) -> bool:
             )
         raise SetupError(f"generation is vllm, which is not installed: {install}")
     return config.generation == "vllm" or (config.generation == "auto" and installed and _on_cuda(config))
+
+
+def samples_compiled(config: TrainConfig) -> bool:
+    """Whether `CompiledSampler` generates. vLLM comes first."""
+    return config.compiled_sampling and not uses_vllm(config)
 
 
 def _on_cuda(config: TrainConfig) -> bool:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 
 import structlog
 from grpc import StatusCode
@@ -37,16 +39,27 @@ def with_chosen_tasks(config: TrainConfig, client: EnvClient) -> TrainConfig:
     return replace(config, task_ids=sorted(fit), match="", sample=None)
 
 
-def drawable(client: EnvClient, environment: str, task_ids: Iterable[str]) -> set[str]:
-    """The ids that the service has in its train split, and whose audit finds no flaw."""
+def drawable(client: EnvClient, environment: str, task_ids: Iterable[str], split: str = "train") -> set[str]:
+    """The ids that the service has in the split, and whose audit finds no flaw."""
     wanted, drawn = list(task_ids), set()
     with client.session() as session:
+        reset = partial(session.reset, environment=environment, split=split, only_if_drawable=True)
         for start in range(0, len(wanted), _AT_ONCE):
             batch = wanted[start : start + _AT_ONCE]
-            for answer in [session.reset(t, environment=environment, only_if_drawable=True) for t in batch]:
+            for answer in [reset(task_id) for task_id in batch]:
                 try:
                     drawn.add(answer.result().task_id)
                 except StatusError as error:
                     if error.code is not StatusCode.NOT_FOUND:
                         raise
     return drawn
+
+
+def first_drawable(
+    client: EnvClient, environment: str, task_ids: Iterable[str], count: int, split: str = "train"
+) -> list[str]:
+    """The first `count` of the ids that are drawable, or all of those. No more are audited than it takes."""
+    left, found = iter(task_ids), list[str]()
+    while batch := list(islice(left, count - len(found))):
+        found += filter(drawable(client, environment, batch, split).__contains__, batch)
+    return found

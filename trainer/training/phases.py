@@ -1,10 +1,12 @@
 """The two phases of a run, as each of its processes carries them out: the warm start, then GRPO."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import structlog
+import torch
 from peft import get_peft_model
 from transformers import PrinterCallback, Trainer, TrainerCallback, set_seed
 
@@ -15,14 +17,18 @@ from trainer.chat import ChatFormat
 from trainer.config import TrainConfig
 from trainer.episode_log import read_run
 from trainer.grpo import EpisodeTrainer
-from trainer.models import load_chat, load_config, load_model
+from trainer.models import MERGED_MODEL, adapter_base, load_chat, load_config, load_model
+from trainer.rl.compiled_sampler import CompiledSampler
 from trainer.rollout_func import make_rollout_func, prompt_room, task_dataset
 from trainer.rollouts import PlayOptions
 from trainer.run.episodes import Episode
 from trainer.run.trained_tasks import note_warm_start
 from trainer.training import arguments
 from trainer.training.draws import drawable
+from trainer.training.flat_tasks import FlatTasks
+from trainer.training.reporting import log_in_run_folder, wandb_run
 from trainer.training.solutions import Solutions, play_solutions
+from trainer.training.validation import ValidatedTrainer
 from trainer.training.warm_start import Example, best_episodes, examples_by_task, sft_trainer
 
 Phase = Callable[[TrainConfig], None]
@@ -105,44 +111,69 @@ def run_warm_start(by_task: dict[str, list[Example]], config: TrainConfig) -> No
         unfinished.rename(config.out / run_folder.WARM_MODEL)
 
 
-def grpo_trainer(config: TrainConfig) -> EpisodeTrainer:
-    """A trainer that plays against the running service at `config.env`."""
+def starting_model(config: TrainConfig) -> str:
+    """The whole weights that GRPO starts from. vLLM and TRL's reference model can't load an adapter."""
+    if config.warm_start:
+        return str(config.out / run_folder.WARM_MODEL)
+    merged = config.out / MERGED_MODEL
+    return str(merged) if merged.exists() else config.model
+
+
+def merge_adapter(config: TrainConfig) -> None:
+    """If GRPO would start from an adapter, saves it in the run's folder as whole weights."""
+    if adapter_base(starting_model(config)):
+        chat, unfinished = load_chat(config.model), config.out / f".{MERGED_MODEL}"
+        load_model(config.model, chat, arguments.weights_dtype(config)).save_pretrained(unfinished)
+        chat.processor.save_pretrained(unfinished)
+        unfinished.rename(config.out / MERGED_MODEL)
+
+
+def grpo_trainer(config: TrainConfig, held_out: Sequence[str] = ()) -> EpisodeTrainer:
+    """A trainer that plays against the running service at `config.env`, and validates on `held_out`."""
     assert config.env
-    name = str(config.out / run_folder.WARM_MODEL) if config.warm_start else config.model
+    name = starting_model(config)
     settings = arguments.grpo_arguments(config)
     chat = load_chat(name, config.chat_template_kwargs)
     tasks = config.steps * max(
         config.tasks_per_step, (settings.generation_batch_size or 0) // config.group_size
     )
-    trainer = EpisodeTrainer(
+    rollout_func = make_rollout_func(
+        config.env,
+        config.environment,
+        difficulty=config.difficulty,
+        max_turns=config.max_turns,
+        context=config.context,
+        max_context_tokens=config.max_context_tokens,
+        mask_truncated_turns=config.mask_truncated_turns,
+        retry_for_s=config.retry_for_s,
+    )
+    trainer = (partial(ValidatedTrainer, config, held_out) if held_out else EpisodeTrainer)(
         load_model(name, chat, arguments.weights_dtype(config)),
         args=settings,
         processing_class=chat.processor,
         train_dataset=task_dataset(tasks, config.task_ids, config.seed),
         peft_config=arguments.lora_config(config),
-        callbacks=[run_folder.MetricsFile(), run_folder.ChangedSettings()],
+        callbacks=[run_folder.MetricsFile(config.out, "loss"), run_folder.ChangedSettings()],
         credit=config.credit,
         gamma=config.gamma,
-        rollout_func=make_rollout_func(
-            config.env,
-            config.environment,
-            difficulty=config.difficulty,
-            max_turns=config.max_turns,
-            context=config.context,
-            max_context_tokens=config.max_context_tokens,
-            mask_truncated_turns=config.mask_truncated_turns,
-            retry_for_s=config.retry_for_s,
-        ),
+        rollout_func=rollout_func,
     )
+    if config.skip_flat_after:
+        rollout_func.chooser = FlatTasks(config, rollout_func.player)
+    if arguments.samples_compiled(config):
+        copy = load_model(name, chat, torch.bfloat16 if settings.bf16 else torch.float32)
+        rollout_func.sampler = CompiledSampler(copy.to(settings.device), trainer.generation_kwargs)
+    log_in_run_folder(trainer)
     _log_briefly(trainer, "step")
     return trainer
 
 
-def run_grpo(config: TrainConfig) -> None:
+def run_grpo(config: TrainConfig, held_out: Sequence[str] = ()) -> None:
     """Trains from the last checkpoint, if there is one, and saves the final weights."""
-    trainer = grpo_trainer(config)
+    trainer = grpo_trainer(config, held_out)
     checkpoint = run_folder.checkpoints(config.out).get(run_folder.last_step(config.out))
-    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    with wandb_run(trainer):
+        trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
     trainer.save_model(str(config.out / run_folder.FINAL_MODEL))
 
 

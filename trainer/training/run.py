@@ -25,6 +25,7 @@ from trainer.training import arguments, phases
 from trainer.training.draws import with_chosen_tasks
 from trainer.training.gpus import Placement, place
 from trainer.training.launch import launch
+from trainer.training.validation import held_out_tasks
 
 log = structlog.get_logger()
 
@@ -54,11 +55,13 @@ def train(config: TrainConfig) -> Path:
         todo: list[phases.Phase] = []
         if config.steps:
             _check_tasks(config, chat, address)
-            todo.append(phases.run_grpo)
+            held_out = held_out_tasks(config) if config.eval_steps else []
+            todo.append(partial(phases.run_grpo, held_out=held_out))
         if lessons:
             todo.insert(0, partial(phases.run_warm_start, phases.warm_start_examples(config, chat, lessons)))
         with run_folder.claim(config, judge):
             run_folder.set_aside_after(config.out, run_folder.last_step(config.out))
+            phases.merge_adapter(config)
             for phase in todo:
                 if launched:
                     launch(phase, config, placement.trainer_environment())
