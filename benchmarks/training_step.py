@@ -2,7 +2,7 @@
 
     python -m benchmarks.training_step --set max_turns=1 --set max_reply_tokens=1024
 
-Each way of sampling runs in a process of its own. The first step of `compiled` includes compiling.
+Each way of sampling runs in a process of its own. On a GPU, `compiled` compiles in its first step.
 Random weights write no code and next to never stop, so every reply is as long as the limit, and
 no verdict is waited for. Add --tiny to try it on a CPU.
 """

@@ -133,7 +133,7 @@ class BatchPlayer:
         return rollouts
 
     def _evaluator_is_apart(self) -> bool:
-        """Whether no rank uses one of its GPUs. An environment with no evaluator does not say what it uses."""
+        """Whether no rank uses one of its GPUs. Without an evaluator, nothing says what is used."""
         ours = from_all_ranks([gpu_in_use()])
         try:
             described = self.client.describe_environment(self.options.environment)

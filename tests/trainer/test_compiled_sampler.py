@@ -10,7 +10,7 @@ from transformers import CompileConfig, Qwen3Config, Qwen3ForCausalLM
 from kernel_env.env_client import EnvClient, Session
 from trainer import rollouts
 from trainer.episode_log import read_run
-from trainer.rl.compiled_sampler import CompiledSampler
+from trainer.rl.compiled_sampler import COMPILING, CompiledSampler
 from trainer.rl.guards import TrainingStopped
 from trainer.run_folder import read_metrics
 from trainer.training import train
@@ -50,21 +50,20 @@ def gap(model, prompts, replies):
 
 def test_compiled_decoding_agrees_with_the_adapted_model_and_copies_no_keys():
     graphs = []
-    tracing = CompileConfig(
-        backend=lambda graph, _, **__: graphs.append(graph) or graph, mode=None, fullgraph=True
-    )
+    tracing = CompileConfig(**COMPILING, backend=lambda graph, _, **__: graphs.append(graph) or graph)
     tracing._compile_all_devices = True
     sampler = sampler_of(trained := adapted(qwen()), compile_config=tracing)
     replies = sampler(PROMPTS)
     assert gap(trained, PROMPTS, replies) < 1e-4 < 0.1 < gap(qwen(), PROMPTS, replies)
 
-    # New weights need no new graph.
+    # New weights, fewer rows and a longer cache need no new graph.
     trained.get_base_model().model.layers[0].mlp.up_proj.lora_B["default"].weight.data *= -3
     sampler.follow(trained)
-    assert gap(trained, PROMPTS, sampler(PROMPTS)) < 1e-4
+    later = [[2] * 200, *PROMPTS[:2]]
+    assert gap(trained, later, sampler(later)) < 1e-4
     [graph] = graphs
     [attention] = [node for node in graph.graph.nodes if "scaled_dot_product" in str(node.target)]
-    assert attention.args[1].meta["example_value"].shape == (len(PROMPTS), 2, 256, 8)
+    assert attention.args[1].meta["example_value"].shape[1] == SHAPE["num_key_value_heads"]
 
 
 def test_merging_leaves_16_bit_weights_as_they_were():

@@ -84,6 +84,7 @@ def test_a_resumed_run_goes_on_skipping_and_reports_to_the_same_wandb_run(config
     config = configure(("wrong",), task_ids=("starter/relu",), **settings)
     try:
         train(config)
+        # The second step would play relu again.
         train(replace(config, task_ids=("starter/relu", "starter/gelu"), steps=2, resume=True))
     finally:
         wandb.teardown()

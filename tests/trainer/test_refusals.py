@@ -105,10 +105,11 @@ def test_sampling_that_would_go_wrong_under_vllm_is_refused(refusal, monkeypatch
     assert cause in refusal("--set", "generation=vllm", "--set", f"trl.{setting}")
 
 
-def test_validation_is_refused_when_training_takes_all_of_the_eval_split(refusal, address):
+def test_validation_is_refused_when_no_task_of_the_eval_split_is_left(refusal, address):
     with EnvClient(address) as env:
-        flags = [f"--task={task.id}" for task in env.list_tasks("kernel", split="eval")]
-    assert "no task to validate on" in refusal(*flags, "--set", "eval_steps=1")
+        named = [f"--task={task.id}" for task in env.list_tasks("kernel", split="eval")]
+    for flags in (named, ["--match=starter/relu"]):
+        assert "no task to validate on" in refusal(*flags, "--set", "eval_steps=1")
 
 
 def test_a_running_mock_is_refused_unless_it_is_the_one_asked_for(refusal, tmp_path):

@@ -23,6 +23,9 @@ from trainer.rl.contexts import Sampled
 
 OnReply = Callable[[int, list[int]], object]
 
+# One graph for all batch sizes and lengths. No CUDA graphs: they are tied to the cache's address, and the
+# cache is freed after every turn.
+COMPILING: dict[str, Any] = {"dynamic": True, "mode": "default"}
 _ATTENTION = "kernel_env_grouped_sdpa"
 # Attention kernels want lengths that are aligned, and cuDNN keeps a plan for each length that it sees.
 _LENGTH_STEP = 128
@@ -39,8 +42,7 @@ class CompiledSampler:
         self.model = copy.eval().requires_grad_(False)
         if copy.config._attn_implementation == "sdpa":
             copy.set_attn_implementation(_ATTENTION)
-        # No CUDA graphs: they are tied to the cache's address, and the cache is freed after every turn.
-        defaults = {"compile_config": CompileConfig(mode="default")} if copy.device.type == "cuda" else {}
+        defaults = {"compile_config": CompileConfig(**COMPILING)} if copy.device.type == "cuda" else {}
         self._config = GenerationConfig(**{**defaults, **generation, "cache_implementation": "static"})
         self._logprobs = _Logprobs(self._config.temperature)
         copy.register_forward_hook(self._logprobs.keep_logits)

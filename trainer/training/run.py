@@ -51,11 +51,12 @@ def train(config: TrainConfig) -> Path:
             judge = Judge.of(client.describe_environment(config.environment))
             _refuse_unnamed_stand_in(config, judge)
             run_folder.check_folder(config, judge)
+            match = config.match
             config = replace(with_chosen_tasks(config, client), env=address)
         todo: list[phases.Phase] = []
         if config.steps:
             _check_tasks(config, chat, address)
-            held_out = held_out_tasks(config) if config.eval_steps else []
+            held_out = held_out_tasks(config, match) if config.eval_steps else []
             todo.append(partial(phases.run_grpo, held_out=held_out))
         if lessons:
             todo.insert(0, partial(phases.run_warm_start, phases.warm_start_examples(config, chat, lessons)))

@@ -44,21 +44,22 @@ _CONDITIONS = (
 log = structlog.get_logger()
 
 
-def held_out_tasks(config: TrainConfig) -> list[str]:
+def held_out_tasks(config: TrainConfig, match: str) -> list[str]:
     """The task of each episode of a validation: sound tasks of the eval split that the model never learns."""
     assert config.env
     learned = trained_tasks(config.model) | trained_tasks(config.out)
     learned |= {(config.environment, task_id) for task_id in config.task_ids}
     with EnvClient(config.env, retry_for_s=config.retry_for_s) as client:
         listed = client.list_tasks(config.environment, split="eval", difficulty=config.difficulty)
+        listed = [task for task in listed if match.lower() in task.id.lower()]
         unseen = sorted(task.id for task in listed if (config.environment, task.id) not in learned)
         # The same for every seed, so that runs can be compared.
         random.Random(0).shuffle(unseen)
         tasks = first_drawable(client, config.environment, unseen, config.eval_episodes, "eval")
     if not tasks:
         raise SetupError(
-            f"there is no task to validate on: the eval split has {len(listed)}, and none is both sound "
-            "and kept out of training. Give more tasks, or set eval_steps to 0"
+            f"there is no task to validate on: of the {len(listed)} chosen from the eval split, none is "
+            "both sound and kept out of training. Give more tasks, or set eval_steps to 0"
         )
     return sorted(tasks * (config.eval_episodes // len(tasks)))
 
