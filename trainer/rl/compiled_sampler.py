@@ -54,7 +54,7 @@ class CompiledSampler:
         adapters = {_adapted_weight(each): each for each in model.modules() if isinstance(each, LoraLayer)}
         weights = {name.replace(".base_layer", ""): weight for name, weight in model.named_parameters()}
         for name, own in self.model.named_parameters():
-            layer = adapters.get(weight := weights[name])
+            layer: Any = adapters.get(weight := weights[name])
             own.copy_(weight + layer.get_delta_weight(trained.active_adapter) if layer else weight)
 
     def __call__(self, prompts: list[list[int]], on_reply: OnReply | None = None) -> list[Sampled]:

@@ -75,7 +75,7 @@ def check_settings(config: TrainConfig, *, on_cpu: bool) -> None:
     settings = grpo_arguments(replace(config, processes=1, trl=trl))
     if uses_vllm(config):
         vllm_sampling.check_arguments(settings)
-    check_reporting(settings.report_to)
+    check_reporting(settings.report_to or ())
 
 
 def grpo_arguments(config: TrainConfig) -> GRPOConfig:

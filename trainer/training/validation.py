@@ -67,6 +67,9 @@ def held_out_tasks(config: TrainConfig, match: str) -> list[str]:
 class ValidatedTrainer(EpisodeTrainer):
     """Validates before the first step, every `eval_steps` and after the last, and keeps the best weights."""
 
+    model: Any
+    args: Any
+
     def __init__(self, config: TrainConfig, held_out: Sequence[str], model: Any, **arguments: Any) -> None:
         super().__init__(model, **arguments)
         self._config = config
