@@ -123,6 +123,6 @@ def test_training_samples_what_it_trains_and_judges_early_only_on_another_gpu(
 
 
 def test_a_sampler_that_strays_from_the_trained_model_stops_training(compiled, monkeypatch):
-    monkeypatch.setattr(CompiledSampler, "follow", lambda self, _: self.model.model.norm.weight.neg_())
+    monkeypatch.setattr(CompiledSampler, "follow", lambda self, _: self.model.model.norm.weight.mul_(100))
     with pytest.raises(TrainingStopped, match="sampled and trained log-probabilities are"):
         train(replace(compiled, max_turns=1))
