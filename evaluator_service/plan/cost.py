@@ -121,7 +121,7 @@ def _note_reads(op: Operator, share: float, needed: _Coverage) -> None:
     ):
         return
     if name in _LOOK_UPS:
-        needed.add_indexed(operands[0], share * _elements(op.results[:1]))
+        needed.add_indexed(operands[0], share * _elements(op.backward.results or op.results))
     elif name in _PICKING_LOSSES:
         needed.add_indexed(operands[0], share * _elements(operands[1:2]))
     elif name in _SCATTERS and op.changed:
@@ -143,7 +143,8 @@ def _products(op: Operator, triangles: set[int]) -> float:
     name = base_name(op)
     if name in _ROW_BY_ROW:
         matrices = [view for view in flow.tensors_in(op.args[2:]) if len(view.shape) > 1]
-        return math.prod(products.argument(op, 0).tensor.shape[:-1]) * _elements(matrices)
+        forward = math.prod(products.argument(op, 0).tensor.shape[:-1]) * _elements(matrices)
+        return 2 * forward if op.HasField("backward") else forward
     if role_of(op) is not Role.LIBRARY:
         return 0
     share = products.causal_share(op) if name == products.ATTENTION else 1.0

@@ -248,7 +248,10 @@ class _Checker:
 
     def _check_operator(self, operator: Operator, line: int) -> None:
         if role_of(operator) is None:
-            raise Rejected(STAGE_FORMAT, f"The operator torch.{operator.name[:80]} is not allowed.", line)
+            message = (
+                f"The operator torch.{operator.name[:80]} is not allowed: the evaluator can't replay it."
+            )
+            raise Rejected(STAGE_FORMAT, f"{message} Write it with other operators.", line)
         overload = operator.overload
         require(overload.isidentifier() and not overload.startswith("_"), "an overload has a bad name")
         self._count(items=len(operator.created) + len(operator.changed))

@@ -6,7 +6,6 @@ The plan is then one sample run. It says what the weights, inputs and outputs ar
 from typing import override
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from evaluator_service.plan import gradients
 from evaluator_service.plan import steps as flow
@@ -53,7 +52,7 @@ class OwnPython(Routine):
         try:
             with torch.device(memory.device), torch.autograd.set_multithreading_enabled(False):
                 returned = torch.func.functional_call(self._model, named, values)
-                results = [leaf for leaf in tree_leaves(returned) if leaf is not None]
+                results = tensors.outputs_in(returned, memory.device)
                 if leaves:
                     seeded = [results[place] for place in backward.seeded_outputs]
                     results += torch.autograd.grad(seeded, leaves, seeds, materialize_grads=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from kernel_env.v1.plan_pb2 import Value, Values, View
 
@@ -29,6 +30,12 @@ def from_bytes(data: bytes) -> torch.Tensor:
     if not data:
         return torch.empty(0, dtype=torch.uint8)
     return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+
+def outputs_in(returned: object, device: torch.device) -> list[Any]:
+    """What `forward` returned, in order. A Python bool or number counts as a tensor without dimensions."""
+    leaves = (leaf for leaf in tree_leaves(returned) if leaf is not None)
+    return [torch.full((), x, device=device) if type(x) in (bool, int, float) else x for x in leaves]
 
 
 def encode(value: object, view_of: Callable[[torch.Tensor], View]) -> Value:

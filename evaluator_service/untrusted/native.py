@@ -11,7 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from evaluator_service.replay import autograd
+from evaluator_service.replay import autograd, tensors
 from evaluator_service.replay.device import Device
 from evaluator_service.replay.faults import first_line
 from evaluator_service.replay.routine import Tick
@@ -75,7 +75,7 @@ def _time(job: NativeJob, device: Device) -> float:
         leaves = [autograd.track(inputs[place]) for place in job.backward.inputs]
 
         def call() -> None:
-            outputs = [leaf for leaf in tree_leaves(forward(*arguments)) if leaf is not None]
+            outputs = tensors.outputs_in(forward(*arguments), device.torch)
             if trains:
                 seeded = [outputs[place] for place in job.backward.seeded_outputs]
                 seeds[:] = seeds or [

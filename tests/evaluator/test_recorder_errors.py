@@ -52,7 +52,11 @@ CASES = {
     "a branch on an input": (in_forward("1 if x[0, 0] > 0 else 2"), "runtime", "can't read device data"),
     "a boolean mask": (in_forward("x[x > 0]"), "runtime", "can't read device data"),
     "a random value": (in_forward("torch.rand(1).item()"), "runtime", "can't read device data"),
-    "an operator off the list": (in_forward("torch.ones(2, 2).inverse()"), "format", "is not allowed"),
+    "an operator off the list": (
+        in_forward("torch.linalg.ldl_factor_ex(torch.ones(2, 2))"),
+        "format",
+        "is not allowed",
+    ),
     "torch arithmetic": (in_forward("y = y + 1"), "format", "torch.add works on data"),
     "a missing argument": (at_launch("x, y, BLOCK=256"), "runtime", "double() missing 1 required"),
     "a grid too large": (at_launch("x, y, 9, BLOCK=256", "(1, 70000)"), "runtime", "over CUDA's limit"),
@@ -177,6 +181,6 @@ def test_feedback_is_bounded_and_has_no_path_of_the_host(service, line):
     assert_no_host_path(verdict.feedback)
 
 
-@pytest.mark.parametrize(("result", "words"), [("None", "NoneType"), ("y, 3", "Tensor, int")])
+@pytest.mark.parametrize(("result", "words"), [("None", "NoneType"), ("y, '3'", "Tensor, str")])
 def test_forward_must_return_tensors(service, result, words):
     assert f"it returned {words}" in service.rejection(candidate(f"{LAUNCH}return {result}")).message

@@ -81,6 +81,24 @@ def test_the_flops_are_those_of_the_products_that_matter(service, forward, produ
     assert (work.flops, work.factor_bytes) == (2 * products, factor_bytes)
 
 
+@pytest.mark.parametrize(
+    ("layer", "passes"),
+    [
+        ("nn.Linear(8, 4)", 3),
+        ("nn.Linear(8, 4).requires_grad_(False)", 2),
+        ("nn.Conv1d(16, 4, 3)", 3),
+        ("lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True)", 3),
+    ],
+)
+def test_a_backward_pass_adds_the_flops_of_a_forward_for_each_factor_with_a_gradient(service, layer, passes):
+    forward, both = (
+        task("return self.f(x)", init=f"self.f = {layer}", inputs="torch.rand(2, 16, 8)") for _ in "ab"
+    )
+    both.backward = True
+    flops = [service.describe(each, skip_audit=True).work.flops for each in (forward, both)]
+    assert flops[1] == passes * flops[0] > 0
+
+
 def test_without_a_gpu_a_task_has_work_but_no_floor(service):
     description = service.describe(task(), skip_audit=True)
     assert (description.work.bytes, description.HasField("floor")) == (2 * 4 * 256, False)

@@ -13,7 +13,7 @@ from kernel_env.v1.workers_pb2 import Rejection
 MAX_MESSAGE_CHARS = 1500
 
 
-def rejection_for(error: BaseException, source: str) -> Rejection:
+def rejection_for(error: BaseException, source: str, is_task: bool) -> Rejection:
     frames = traceback.walk_tb(error.__traceback__)
     line = [0, *(number for frame, number in frames if frame.f_code.co_filename == SOURCE_NAME)][-1]
     if isinstance(error, Rejected):
@@ -27,7 +27,7 @@ def rejection_for(error: BaseException, source: str) -> Rejection:
         # A kernel's hash is where Triton first looks its names up.
         compiling = _came_through(error, "make_ir") or _came_through(error, "cache_key")
         stage, message = STAGE_COMPILE if compiling else STAGE_RUNTIME, f"{type(error).__name__}: {error}"
-    printable = with_advice(message[:MAX_MESSAGE_CHARS]).encode(errors="replace").decode()
+    printable = with_advice(message[:MAX_MESSAGE_CHARS], is_task).encode(errors="replace").decode()
     return Rejection(stage=stage, message=printable, line=line)
 
 

@@ -53,7 +53,8 @@ def record(job: RecordJob) -> RecordReply:
         return RecordReply(unsupported=str(error)[:500])
     except BaseException as error:  # noqa: BLE001  (foreign code can raise anything, SystemExit too)
         source = job.source or job.setup.task.source
-        return RecordReply(rejection=rejection_for(error, source), questions=inquiry.questions)
+        rejection = rejection_for(error, source, is_task=not job.HasField("signature"))
+        return RecordReply(rejection=rejection, questions=inquiry.questions)
 
 
 def _task_plan(gpu: Gpu, setup: TaskSetup, with_autograd: bool = False) -> Plan:

@@ -18,7 +18,7 @@ from evaluator_service.rejection import Rejected
 from evaluator_service.replay import tensors
 from evaluator_service.replay.autograd import track
 from evaluator_service.untrusted.loading import load_module
-from evaluator_service.untrusted.recorder import autograd, pinning
+from evaluator_service.untrusted.recorder import autograd, given_layers, pinning
 from evaluator_service.untrusted.recorder.host_tensors import HostTensors
 from evaluator_service.untrusted.recorder.host_values import Phase
 from evaluator_service.untrusted.recorder.kept_tensors import KeptTensors
@@ -64,7 +64,8 @@ class Recording:
             task = load_task(setup)
             plan.workloads.extend(task.workloads)
             model_class, init_arguments = defined(task.module, "Model"), task.init_arguments()
-            plan.init_arguments.extend(tensors.encode(a, self._tape.view_of) for a in init_arguments)
+            plain = given_layers.packed(init_arguments)
+            plan.init_arguments.extend(tensors.encode(argument, self._tape.view_of) for argument in plain)
             model = self._construct(model_class, init_arguments)
             values.phase = Phase.TASK_DRAW
             _seed_python(setup.pin_seed)
@@ -90,7 +91,7 @@ class Recording:
             init_arguments, views = self._stand_ins(signature.init_arguments)
             for index in dict.fromkeys(view.buffer for view in views):
                 self._tape.add(PlanStep(allocate=index))
-            self._call_twice(self._construct(model_class, init_arguments))
+            self._call_twice(self._construct(model_class, given_layers.unpacked(init_arguments)))
         return self._plan
 
     @contextlib.contextmanager
@@ -272,8 +273,10 @@ def _seed_python(seed: int) -> None:
 
 
 def _outputs_of(result: object) -> list[torch.Tensor]:
-    outputs = [leaf for leaf in tree_leaves(result) if leaf is not None]
+    outputs = tensors.outputs_in(result, CUDA)
     if not outputs or any(type(output) not in (torch.Tensor, torch.nn.Parameter) for output in outputs):
         kinds = ", ".join(type(leaf).__name__ for leaf in tree_leaves(result)[:8])
-        raise Rejected(STAGE_RUNTIME, f"forward must return plain tensors, but it returned {kinds}.")
+        raise Rejected(
+            STAGE_RUNTIME, f"forward must return plain tensors or numbers, but it returned {kinds}."
+        )
     return outputs

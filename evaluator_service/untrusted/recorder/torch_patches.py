@@ -44,7 +44,7 @@ def _returning(value: object) -> Callable[..., Any]:
 
 def _refusing(what: str) -> Callable[..., Any]:
     def refuse(*args: Any, **kwargs: Any) -> None:
-        raise Rejected(STAGE_FORMAT, f"{what} is not allowed: write and launch the Triton kernels yourself.")
+        raise Rejected(STAGE_FORMAT, f"{what} is not allowed.")
 
     return refuse
 
