@@ -28,7 +28,8 @@ def of(operator: Operator) -> int:
     """Attention counts in full here, even if it is causal."""
     if operator.HasField("backward"):
         forward = _forward_of(operator)
-        return of(forward) * matmuls_in(operator) // matmuls_in(forward)
+        # However many factors there are, each product in the forward pass needs at most two.
+        return of(forward) * min(2, matmuls_in(operator) // matmuls_in(forward))
     name, shapes = base_name(operator), [view.shape for view in flow.operands(operator)]
     results = sum(math.prod(view.shape) for view in operator.results)
     if length := dot_length(operator):

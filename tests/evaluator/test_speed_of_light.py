@@ -87,6 +87,7 @@ def test_the_flops_are_those_of_the_products_that_matter(service, forward, produ
         ("nn.Linear(8, 4)", 3),
         ("nn.Linear(8, 4).requires_grad_(False)", 2),
         ("nn.Conv1d(16, 4, 3)", 3),
+        ("lambda x: torch.linalg.multi_dot([x[0], x[1].T, x[0]])", 3),
         ("lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True)", 3),
     ],
 )
