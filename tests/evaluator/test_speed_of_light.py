@@ -16,7 +16,7 @@ from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.plan_pb2 import ChoiceOption, CompiledKernel
 from kernel_env.v1.task_pb2 import Work
-from kernel_env.v1.workers_pb2 import JudgeJob, Judgement, Measurement
+from kernel_env.v1.workers_pb2 import JudgeJob, Judgement, Measurement, TaskSetup
 from tests.evaluator import plans
 from tests.evaluator.support import task
 
@@ -153,7 +153,7 @@ def timed(work, candidate_ms, gpu=H100):
     steps = profile.of(JudgeJob(candidate=plan, kernels=kernels), launcher, [1, 2], candidate_ms)
     reference = plans.task()
     reference.work.CopyFrom(work)
-    submission = Submission("", RecordedTask(task(), b"", reference), pb.POLICY_ANY, 0)
+    submission = Submission("", RecordedTask(task(), TaskSetup(), b"", reference, b""), pb.POLICY_ANY, 0)
     judgement = Judgement(measurement=Measurement(candidate_ms=candidate_ms, profile=steps))
     entry = Entry(submission, None, plan, kernels, [])
     return scoring.judged(entry, judgement, gpu, scoring.BaselineTimes(2 * candidate_ms, None, False))
