@@ -71,18 +71,22 @@ class Draft:
         note = f"{len(chosen)} of the {len(self._published)} published workloads."
         # Other code may tie the axes together in ways that only the published sizes respect.
         keeps_sizes = bool(self._only_captured or (self.custom and self._published))
-        small = [self._axes(each) for each in usable] if keeps_sizes else self._sizes.made_up()
         lacking = not self._published or (not every and len(chosen) < min(3, self._distinct()))
         if lacking and not keeps_sizes:
             # The larger sizes are the ones worth timing.
-            larger = small[-2 * _MADE_UP_WORKLOADS :]
+            larger = self._sizes.made_up()[-2 * _MADE_UP_WORKLOADS :]
             chosen += [
                 self._globals(self._at(sizes, usable)) for sizes in _spread(larger, _MADE_UP_WORKLOADS)
             ]
             note = f"{note[:-1]}, then made-up sizes." if usable else "These sizes are made up."
         if not chosen:
             raise ValueError(refusal or self._sizes.why_none_made_up())
-        interpreted = [self._for_interpreter(sizes, keeps_sizes) for sizes in small[:2]]
+        if keeps_sizes:
+            interpreted = [self._globals(each) for each in usable[:2]]
+        else:
+            interpreted = [
+                dict(each) for each in self._sizes.for_interpreter(keeps_constants=bool(self.custom))
+            ]
         if any(CAPTURED in each for each in (*chosen, *interpreted)):
             for each in (*chosen, *interpreted):
                 each.setdefault(CAPTURED, None)
@@ -175,11 +179,6 @@ class Draft:
         captured = {name: self._captured(workload, name) for name in self._only_captured}
         captured |= lengths if all(lengths.values()) else {}
         return found | {CAPTURED: captured} if captured else found
-
-    def _for_interpreter(self, sizes: dict[str, int], keeps_sizes: bool) -> Globals:
-        if keeps_sizes:
-            return self._globals(next(each for each in self._published if self._axes(each) == sizes))
-        return dict(sizes if self.custom else self._sizes.with_small_constants(sizes))
 
 
 def _spread[T](ordered: Sequence[T], count: int) -> list[T]:

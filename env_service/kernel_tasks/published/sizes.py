@@ -17,7 +17,11 @@ MAX_OPERATORS = 12_000
 MAX_READABLE = 65_536
 # Made-up sizes add at most this to the smallest tensors that the definition allows.
 _MAX_ADDED_BYTES = 1 << 30
-_INTERPRETER_BYTES = 1 << 20
+# The interpreter's limit also counts the reference's temporaries, which may be a few times this.
+_MAX_INTERPRETER_BYTES = 8 << 20
+# Under this the interpreter is quick, so constant axes keep their sizes.
+_QUICK_BYTES = 1 << 20
+_INTERPRETER_STEPS = ((1, 1), (2, 2), (2, 3), (3, 7))
 # Sequences and tokens, growing, with odd sizes among them.
 _STEPS = (
     *((2, 3), (3, 7), (4, 16), (5, 33), (8, 64), (7, 129), (16, 256), (13, 515)),
@@ -77,27 +81,28 @@ class Sizes:
 
     def made_up(self) -> list[dict[str, int]]:
         """Valid sizes of the variable axes, smallest first."""
-        found = [self._repaired(self._guess(sequences, tokens)) for sequences, tokens in _STEPS]
-        valid = list({str(each): each for each in found if not self.why_invalid(each)}.values())
+        valid = self._valid_at(_STEPS)
         return valid[:1] + [
             each
             for each in valid[1:]
             if self._bytes(each) - self._bytes(valid[0]) <= _MAX_ADDED_BYTES and self.can_be_recorded(each)
         ]
 
+    def for_interpreter(self, *, keeps_constants: bool) -> list[dict[str, int]]:
+        """Two small sizes, if that many fit."""
+        valid = self._valid_at(_INTERPRETER_STEPS) or self.made_up()[:1]
+        small = valid if keeps_constants else [self._with_small_constants(each) for each in valid]
+        return [each for each in small if self._bytes(each) <= _MAX_INTERPRETER_BYTES][-2:] or small[:1]
+
     def why_none_made_up(self) -> str:
         return f"no valid sizes were found: {self.why_invalid(self._repaired(self._guess(*_STEPS[0])))}"
 
-    def with_small_constants(self, given: Mapping[str, int]) -> dict[str, int]:
+    def _with_small_constants(self, given: Mapping[str, int]) -> dict[str, int]:
         """Shrinks constant axes for the interpreter, if all are wide and the reference names no size."""
         constants = self._definition.constants
         numbers = [node.value for node in ast.walk(self._definition.tree) if isinstance(node, ast.Constant)]
         names_a_size = any(type(number) is int and number > 8 for number in numbers)
-        if (
-            names_a_size
-            or self._bytes(given) <= _INTERPRETER_BYTES
-            or min(constants.values(), default=0) < 128
-        ):
+        if names_a_size or self._bytes(given) <= _QUICK_BYTES or min(constants.values(), default=0) < 128:
             return dict(given)
         # One factor for all keeps their ratios.
         factor = math.gcd(*constants.values())
@@ -105,6 +110,10 @@ class Sizes:
             factor = factor // 2 if factor % 2 == 0 else 1
         smaller = {**given, **{name: size // factor for name, size in constants.items()}}
         return dict(given) if self.why_invalid(smaller) else smaller
+
+    def _valid_at(self, steps: Iterable[tuple[int, int]]) -> list[dict[str, int]]:
+        found = [self._repaired(self._guess(sequences, tokens)) for sequences, tokens in steps]
+        return list({str(each): each for each in found if not self.why_invalid(each)}.values())
 
     def _bytes(self, given: Mapping[str, int]) -> int:
         return self._definition.tensor_bytes(self._definition.all_sizes(given))
@@ -130,7 +139,7 @@ class Sizes:
         lengths = [axis for axis in rest if axis not in batches and not _POOL.search(axis)]
         batch = sequences if lengths or sizes else tokens
         length = max(2, tokens // sequences) if batches else tokens
-        sizes |= dict.fromkeys(rest, batch + 2) | dict.fromkeys(batches, batch)
+        sizes |= dict.fromkeys(rest, batch + 1) | dict.fromkeys(batches, batch)
         sizes |= {axis: length + 8 * index for index, axis in enumerate(lengths)}
         return {axis: sizes[axis] for axis in definition.variables}
 
