@@ -76,7 +76,7 @@ class ValidatedTrainer(EpisodeTrainer):
         self._held_out = held_out
         self._folder = config.out / EVAL_FOLDER
         self._episodes: Any = self.rollout_func
-        self.add_callback(run_folder.MetricsFile(self._folder, "eval_errors"))
+        self.add_callback(_ValidationMetrics(self._folder, "eval_errors"))
         self.add_callback(_Schedule(self, config.eval_steps))
 
     def begin_validating(self) -> None:
@@ -148,6 +148,10 @@ class ValidatedTrainer(EpisodeTrainer):
             "judge": judge and asdict(judge),
             "rubric": [config.services.rubric, config.services.partial_credit],
         }
+
+
+class _ValidationMetrics(run_folder.MetricsFile):
+    """A class of its own, since transformers warns of two callbacks of one class."""
 
 
 class _Schedule(TrainerCallback):
