@@ -17,6 +17,8 @@ DONE_AGAIN = (
 # Torch may finish a job, as in `partials.sum() / n`, on this much data in all, as a share of the
 # task's data.
 TINY_SHARE = 1 / 64
+# A backward kernel leaves a weight's gradient in parts, a few for each multiprocessor, and torch may add them.
+MAX_PARTIAL_GRADIENTS = 1024
 # Enough for tables of shapes and pointers. Host time is not measured, so more would be free work.
 FREE_UPLOAD_BYTES = 16 << 10
 # Models often keep a torch branch for training, or for inputs that the task does not have.
@@ -48,11 +50,14 @@ def check_torch_work(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: 
     task_work = [step.operator for step, in_steady in _torch_work(task, None) if in_steady]
     has_library = policy == POLICY_LIBRARY and library.is_open(task_work)
     tiny = int(TINY_SHARE * _data_elements(task, task_work))
+    weight_sizes = {math.prod(task.weights[index].view.shape) for index in task.backward.weights}
     calls: list[PlanStep] = []
     finished = {False: 0, True: 0}
     for step, in_steady in _torch_work(plan, kernels, task.pins.inputs):
         if has_library and role_of(step.operator) is Role.LIBRARY:
             calls += [step] * in_steady
+            continue
+        if _adds_partial_gradients(step.operator, plan, weight_sizes):
             continue
         finished[in_steady] += _largest_tensor(step)
         if finished[in_steady] > tiny or role_of(step.operator) in (Role.LIBRARY, Role.LAYER):
@@ -132,6 +137,14 @@ def _data_elements(task: Plan, task_work: Sequence[Operator]) -> int:
     """The size of its largest input, output or product. Weights and broadcasts would make anything tiny."""
     products = (view for op in task_work if role_of(op) is Role.LIBRARY for view in op.results)
     return max(math.prod(view.shape) for view in (*task.steady.inputs, *task.steady.outputs, *products))
+
+
+def _adds_partial_gradients(operator: Operator, plan: Plan, weight_sizes: set[int]) -> bool:
+    if base_name(operator) != "sum" or not (operator.results and operator.args):
+        return False
+    partials, size = operator.args[0].tensor, math.prod(operator.results[0].shape)
+    is_given = any(view.buffer == partials.buffer for view in (*plan.first.inputs, *plan.steady.inputs))
+    return size in weight_sizes and math.prod(partials.shape) <= MAX_PARTIAL_GRADIENTS * size and not is_given
 
 
 def _largest_tensor(step: PlanStep) -> int:

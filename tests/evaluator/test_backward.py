@@ -73,6 +73,7 @@ def scaled(old="", new="", forward="return Scaled.apply(x, self.weight)", init=W
     [
         (scaled(), 0),
         (scaled(), PRECISION_FP16),
+        (scaled("return dx, dw", "return dx, torch.stack([dw, torch.zeros_like(dw)]).sum(0)"), 0),
         (
             scaled(
                 forward="return Scaled.apply(x, self.w[0])", init="self.w = nn.Parameter(torch.ones(1, 32))"
@@ -80,7 +81,7 @@ def scaled(old="", new="", forward="return Scaled.apply(x, self.weight)", init=W
             0,
         ),
     ],
-    ids=["plain", "float16", "a renamed weight of another shape"],
+    ids=["plain", "float16", "partial sums", "a renamed weight of another shape"],
 )
 def test_right_gradients_pass(service, code, precision):
     cast = training("return torch.tanh(x) * self.weight", init=WEIGHT)

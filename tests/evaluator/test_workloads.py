@@ -130,7 +130,7 @@ def test_a_task_imports_its_siblings_and_a_candidate_does_not(service):
 @pytest.mark.parametrize("precision", [0, PRECISION_FP16])
 def test_a_lazy_layers_weights_reach_the_candidate(service, precision):
     lazy = task(
-        "return self.norm(x) * 0 + x * self.norm.weight", init="self.norm = nn.LazyBatchNorm1d().eval()"
+        "return self.norm(x) - self.norm.bias", init="self.norm = nn.LazyBatchNorm1d(eps=1e-9).eval()"
     )
     lazy.precision = precision
     code = candidate(SCALING.format("norm.weight"), top=SCALE, init="self.norm = nn.BatchNorm1d(32)")

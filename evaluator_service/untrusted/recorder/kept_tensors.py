@@ -36,11 +36,16 @@ class KeptTensors:
             )
 
     def note_built(self, model: torch.nn.Module, lazy: Sequence[torch.Tensor]) -> None:
-        """When a first call has built these tensors of lazy layers."""
+        """When a first call has built these tensors of lazy layers.
+
+        Their statistics can only be as that call made them, so they are no buffers for the judge to vary.
+        """
         built = set(map(id, lazy))
         for name, tensor, holder in named_tensors(model):
             if id(tensor) in built:
-                self._note(name, tensor, holder)
+                self._note(
+                    name, tensor, Weight.HOLDER_ATTRIBUTE if holder == Weight.HOLDER_BUFFER else holder
+                )
 
     def weights(self) -> list[Weight]:
         """In order of creation, and without a second view of a whole weight, such as its transpose.
