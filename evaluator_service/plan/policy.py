@@ -17,7 +17,7 @@ DONE_AGAIN = (
 # Torch may finish a job, as in `partials.sum() / n`, on this much data in all, as a share of the
 # task's data.
 TINY_SHARE = 1 / 64
-# A backward kernel leaves a weight's gradient in parts, a few for each multiprocessor, and torch may add them.
+# A kernel leaves a weight's gradient in parts, a few for each multiprocessor, and torch may add them.
 MAX_PARTIAL_GRADIENTS = 1024
 # Enough for tables of shapes and pointers. Host time is not measured, so more would be free work.
 FREE_UPLOAD_BYTES = 16 << 10

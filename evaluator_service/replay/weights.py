@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import torch
 
+from evaluator_service.plan import products
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.domains import must_stay_positive
 from evaluator_service.plan.dtypes import FLOAT_BYTES
@@ -91,6 +92,6 @@ def _fan_in(operator: Operator, factor: View, is_first: bool) -> int:
     """How many of the factor's elements go into one result."""
     name, shape = base_name(operator), list(factor.shape)
     if "conv" in name:
-        return math.prod([*shape[:1], *shape[2:]] if "transpose" in name else shape[1:])
+        return math.prod([*shape[:1], *shape[2:]] if products.is_transposed(operator) else shape[1:])
     sums_last_axis = name == "linear" or is_first or role_of(operator) is Role.LAYER
     return math.prod(shape[-1:] if sums_last_axis else shape[-2:-1])

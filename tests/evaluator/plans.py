@@ -69,6 +69,7 @@ def task(inputs=1):
         buffers=(output + 1) * [Buffer(size_bytes=16)],
         draw=Call(steps=[allocate(each.buffer) for each in drawn], outputs=drawn),
         arguments=[Value(tensor=each) for each in drawn],
+        workloads=[{}],
         first=Call(inputs=first),
         steady=Call(inputs=steady, steps=[operator("add", 2, 2, makes=output)], outputs=[view(output)]),
     )
