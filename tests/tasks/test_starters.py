@@ -19,6 +19,10 @@ from kernel_env.v1.verdict_pb2 import POLICY_STRICT, STAGE_CHECKED, STAGE_TIMED
 pytestmark = pytest.mark.timeout(1200)
 
 STARTERS = load_catalog()
+WITH_GRADIENTS = [
+    f"starter/{name}"
+    for name in ("gated_rms_norm", "smoothed_cross_entropy", "linear_gelu", "windowed_attention")
+]
 DRAWN = list(generate(12))
 GENERATED = [KernelTask(id=task.id, source=task.source) for task in DRAWN]
 # Its convolution stays in torch, as the default policy allows.
@@ -44,6 +48,12 @@ def answers(tmp_path_factory):
             ]
             requests.append(EvaluateRequest(task=GENERATED[SOLVED], code=solve(DRAWN[SOLVED])))
             verdicts = await by_id({request.task.id: evaluator.evaluate(request) for request in requests})
+            backward = {
+                request.task.id: evaluator.evaluate(with_backward(request))
+                for request in requests
+                if request.task.id in WITH_GRADIENTS
+            }
+            gradients = await by_id(backward)
             descriptions = await by_id(
                 {
                     task.id: evaluator.describe_task(DescribeTaskRequest(task=task))
@@ -51,9 +61,20 @@ def answers(tmp_path_factory):
                 }
             )
             has_gpu = (await evaluator.capabilities()).backend == BACKEND_GPU
-        return {"verdicts": verdicts, "descriptions": descriptions, "has_gpu": has_gpu}
+        return {
+            "verdicts": verdicts,
+            "gradients": gradients,
+            "descriptions": descriptions,
+            "has_gpu": has_gpu,
+        }
 
     return asyncio.run(ask())
+
+
+def with_backward(request):
+    changed = EvaluateRequest(task=KernelTask(backward=True))
+    changed.MergeFrom(request)
+    return changed
 
 
 def unless_failed(answer):
@@ -71,6 +92,13 @@ def test_there_are_at_least_24_starter_tasks_over_three_levels():
 def test_a_starter_tasks_solution_is_correct_under_the_strict_policy(answers, task_id):
     verdict = unless_failed(answers["verdicts"][task_id])
     assert verdict.stage == (STAGE_TIMED if answers["has_gpu"] else STAGE_CHECKED), verdict.feedback
+    assert len(verdict.workloads) == (3 if answers["has_gpu"] else 2)
+
+
+@pytest.mark.parametrize("task_id", WITH_GRADIENTS)
+def test_a_solution_with_a_backward_pass_gives_the_right_gradients(answers, task_id):
+    verdict = unless_failed(answers["gradients"][task_id])
+    assert verdict.correct, verdict.feedback
 
 
 def test_a_generated_tasks_solution_is_correct(answers):
