@@ -1,6 +1,7 @@
 """The real evaluator: checks a request, and has each workload judged. This process imports no torch."""
 
 import asyncio
+import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -136,7 +137,7 @@ class Pipeline:
             return ""
         where = f" on {workloads.name_of(largest.workload)}" if len(tasks) > 1 else ""
         limit = f"{limits.holder} {limits.task_bytes / 2**20:,.0f} MiB"
-        return f"needs {needed / 2**20:,.0f} MiB{where}, and {limit}"
+        return f"needs {math.ceil(needed / 2**20):,} MiB{where}, and {limit}"
 
 
 async def _retrying[T](work: Callable[[], Awaitable[T]]) -> T:

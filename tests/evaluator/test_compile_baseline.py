@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import shutil
-import types
 from unittest.mock import AsyncMock
 
 import pytest
@@ -15,12 +14,19 @@ from evaluator_service.sandbox.fork_server import ForkServer
 from evaluator_service.startup import open_evaluator
 from evaluator_service.verdict.baselines import Baselines
 from evaluator_service.workers import native_timer as native_timing
+from evaluator_service.workers.recorders import RecordedTask
 from kernel_env.errors import StatusError
 from kernel_env.v1.evaluator_pb2 import EvaluateRequest
-from kernel_env.v1.task_pb2 import KernelTask
+from kernel_env.v1.plan_pb2 import Backward, Plan
+from kernel_env.v1.task_pb2 import PRECISION_BF16, KernelTask
 from kernel_env.v1.verdict_pb2 import BASELINE_COMPILE, BASELINE_EAGER
+from kernel_env.v1.workers_pb2 import TaskSetup
 from tests.candidates.corpus import CASES
 from tests.evaluator.support import task
+
+
+def recorded(key, made, **plan):
+    return RecordedTask(made, TaskSetup(task=made), key, Plan(**plan), key)
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="on the CPU, Inductor needs g++")
@@ -29,8 +35,13 @@ def test_it_compiles_in_the_sandbox_only_when_asked_and_once_for_a_task(tmp_path
         native_timing, "ForkServer", lambda _, rules: ForkServer("tests.evaluator.native_on_cpu", rules)
     )
     runner = AsyncMock(index=0)
-    swish = types.SimpleNamespace(key=b"swish", task=task("return x * x.sigmoid()"))
-    broken = types.SimpleNamespace(key=b"broken", task=task("return x", top="raise KeyError('no such')"))
+    swish = recorded(b"swish", task("return x * x.sigmoid()"))
+    broken = recorded(b"broken", task("return x", top="raise KeyError('no such')"))
+    # Its hook raises, so an error shows that the backward pass ran, and in which precision.
+    hooked = "y = self.linear(x.relu_())\ny.register_hook(lambda g: {}[g.dtype])\nreturn y"
+    training = task(hooked, init="self.linear = nn.Linear(32, 4)")
+    training.precision, training.backward = PRECISION_BF16, True
+    training = recorded(b"training", training, backward=Backward(seeded_outputs=[0], inputs=[0]))
 
     async def scenario():
         with contextlib.closing(DiskCache(tmp_path)) as cache:
@@ -40,6 +51,7 @@ def test_it_compiles_in_the_sandbox_only_when_asked_and_once_for_a_task(tmp_path
                 assert await baselines.compiled_ms(swish, runner, measure=True) == 1
                 with pytest.raises(StatusError, match=r"torch\.compile failed: KeyError"):
                     await baselines.compiled_ms(broken, runner, measure=True)
+                assert "torch.bfloat16" in (await timer.time(training, runner, BASELINE_EAGER)).error
         with contextlib.closing(DiskCache(tmp_path)) as cache:
             assert await Baselines(None, cache).compiled_ms(swish, runner, measure=True) == 1
 
