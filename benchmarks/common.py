@@ -6,7 +6,8 @@ import json
 import random
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,16 @@ from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.v1.verdict_pb2 import POLICY_ANY, Verdict
 from kernel_env_cli.evaluate.output import as_json_line
 from kernel_env_cli.evaluate.submissions import Sources
+from kernel_env_cli.evaluate.verdict_requests import Answer
+
+# Added to a task, so that another evaluator draws its inputs on the GPU.
+INPUTS_ON_GPU = """
+_inputs_on_cpu = get_inputs
+def get_inputs():
+    import torch
+    with torch.device("cuda"):
+        return _inputs_on_cpu()
+"""
 
 
 @dataclass(frozen=True)
@@ -29,10 +40,13 @@ class Pair:
     task: KernelTask
     code: str
     seed: int | None = None
+    kernelbench: bool = False
 
     def request(self) -> EvaluateRequest:
         """Under `any`, so that nothing is refused early."""
-        return EvaluateRequest(task=self.task, code=self.code, policy=POLICY_ANY, seed=self.seed)
+        return EvaluateRequest(
+            task=self.task, code=self.code, policy=POLICY_ANY, seed=self.seed, kernelbench=self.kernelbench
+        )
 
 
 def parser_with_candidates(description: str | None) -> argparse.ArgumentParser:
@@ -86,11 +100,26 @@ async def judge_all(address: str, pairs: Sequence[Pair], out: Path | None = None
             result = str(error)
         if out:
             with out.open("a") as file:
-                print(as_json_line(pair.submission, result), file=file)
+                print(as_json_line(pair.submission, Answer(result)), file=file)
         return result
 
     async with AsyncEvaluatorClient(address) as client:
         return await asyncio.gather(*(judge(client, pair) for pair in pairs))
+
+
+def in_own_process(
+    context: Any, evaluate: Callable[..., None], job: tuple[object, ...], timeout_s: float
+) -> dict[str, Any]:
+    """Runs another evaluator on one candidate. `evaluate` takes the job, and then a pipe for its row."""
+    ours, theirs = context.Pipe()
+    process = context.Process(target=evaluate, args=(*job, theirs))
+    start = time.monotonic()
+    process.start()
+    process.join(timeout_s)
+    process.kill()
+    process.join()
+    row = ours.recv() if ours.poll() else {"correct": False, "why": f"no result; status {process.exitcode}"}
+    return row | {"wall_s": round(time.monotonic() - start, 2)}
 
 
 def anonymous_mib(pids: Iterable[int]) -> float:

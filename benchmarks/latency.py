@@ -11,6 +11,7 @@ from benchmarks.common import evaluator_address, parser_with_candidates, quantil
 from kernel_env.evaluator_client import EvaluatorClient
 from kernel_env.verdicts import stage_name
 from kernel_env_cli.evaluate.output import as_json_line
+from kernel_env_cli.evaluate.verdict_requests import Answer
 
 
 def main() -> None:
@@ -23,7 +24,7 @@ def main() -> None:
             verdict = client.evaluate(pair.request())
             tuned = ", autotuned" if any(entry.config for entry in verdict.profile) else ""
             seconds[stage_name(verdict.stage) + tuned].append(time.monotonic() - start)
-            lines.append(as_json_line(pair.submission, verdict) + "\n")
+            lines.append(as_json_line(pair.submission, Answer(verdict)) + "\n")
     arguments.out.write_text("".join(lines))
     print(json.dumps({name: {"count": len(s), "median_s": quantile(s, 0.5)} for name, s in seconds.items()}))
 

@@ -17,20 +17,18 @@ import multiprocessing
 import os
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from benchmarks.common import Pair, parser_with_candidates, read_pairs, read_results
-
-_INPUTS_ON_GPU = """
-_inputs_on_cpu = get_inputs
-def get_inputs():
-    import torch
-    with torch.device("cuda"):
-        return _inputs_on_cpu()
-"""
+from benchmarks.common import (
+    INPUTS_ON_GPU,
+    Pair,
+    in_own_process,
+    parser_with_candidates,
+    read_pairs,
+    read_results,
+)
 
 
 def evaluate(checkout: Path, task: str, code: str, check_only: bool, answer: Connection) -> None:
@@ -42,7 +40,7 @@ def evaluate(checkout: Path, task: str, code: str, check_only: bool, answer: Con
     payload = {"task_id": "benchmark", "reference_code": task, "kernel_code": code}
     if check_only:
         payload |= {"task_type": "kernel_evaluation", "base_task_id": "benchmark", "run_performance": False}
-        payload |= {"reference_code": task + _INPUTS_ON_GPU, "run_triton_detection": False}
+        payload |= {"reference_code": task + INPUTS_ON_GPU, "run_triton_detection": False}
     result = get_toolkit("kernelbench").evaluate(payload, backend=get_backend("kernelbench"))
     notes = result.get("metadata") or {}
     why = result.get("error_message") or notes.get("runtime_error") or notes.get("correctness_issue") or ""
@@ -63,18 +61,9 @@ def main() -> None:
     done = {row["candidate"] for row in read_results(arguments.out)}
 
     def run(pair: Pair) -> None:
-        ours, theirs = context.Pipe()
-        job = arguments.checkout.resolve(), pair.task.source, pair.code, arguments.check_only, theirs
-        process = context.Process(target=evaluate, args=job)
-        start = time.monotonic()
-        process.start()
-        process.join(arguments.timeout_s)
-        process.kill()
-        process.join()
-        row = (
-            ours.recv() if ours.poll() else {"correct": False, "why": f"no result; status {process.exitcode}"}
-        )
-        row |= {"candidate": pair.submission.candidate, "wall_s": round(time.monotonic() - start, 2)}
+        job = arguments.checkout.resolve(), pair.task.source, pair.code, arguments.check_only
+        row = in_own_process(context, evaluate, job, arguments.timeout_s)
+        row["candidate"] = pair.submission.candidate
         with arguments.out.open("a") as file:
             print(json.dumps(row), file=file)
 

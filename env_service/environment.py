@@ -107,6 +107,10 @@ class Environment[StateT: Message, ActionT: Message](ABC):
         """Stored with each episode. After a restart, a step is refused if this has changed. Called once."""
         return identify_rubric(self.rubric_name)
 
+    def usual_turns(self) -> int:
+        """An episode's turns, where neither the client nor the operator names a number."""
+        return self.default_max_turns
+
     @classmethod
     def claims(cls, path: Path) -> bool:
         """Whether this path holds tasks in a format that is this environment's own."""

@@ -62,6 +62,7 @@ class Episodes:
             description.evaluator.CopyFrom(await evaluator.capabilities())
             description.policy, description.baseline = self._options.policy, self._options.baseline
             description.precision, description.backward = self._options.precision, self._options.backward
+            description.kernelbench = self._options.kernelbench
         return description
 
     async def reset(self, request: ResetRequest) -> Observation:
@@ -124,7 +125,7 @@ class Episodes:
                 raise StatusError(StatusCode.ALREADY_EXISTS, f"another request began episode {episode_id}")
             return await self._answer_again(first)
         operators_turns = self._options.max_turns if environment is self._main else None
-        max_turns = request.max_turns or operators_turns or environment.default_max_turns
+        max_turns = request.max_turns or operators_turns or environment.usual_turns()
         async with self.open.room_for_another():
             if request.HasField("task_source"):
                 task_id, source = requests.own_task(environment, request)

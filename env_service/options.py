@@ -50,6 +50,8 @@ class EnvOptions:
     # How kernel tasks are run; see `KernelTask`.
     precision: Precision.ValueType = PRECISION_UNSPECIFIED
     backward: bool = False
+    # Kernel episodes have one turn, and their verdicts have KernelBench's result too.
+    kernelbench: bool = False
 
     def __post_init__(self) -> None:
         if self.max_turns is not None and not 1 <= self.max_turns <= MAX_TURNS:

@@ -23,7 +23,7 @@ from kernel_env.v1.evaluator_pb2 import (
 )
 from kernel_env.v1.task_pb2 import KernelTask, Precision, TaskDescription
 from kernel_env.v1.verdict_pb2 import Baseline, Policy, Stage, Verdict
-from kernel_env.verdicts import MAX_CODE_BYTES, MAX_MODULES_BYTES, stage_name
+from kernel_env.verdicts import MAX_CODE_BYTES, MAX_MODULES_BYTES, stage_name, wrong_for_kernelbench_too
 from kernel_env.wire import MAX_QUEUE, current_client
 
 # With the limits on source and code, this bounds the memory that a full queue holds.
@@ -61,7 +61,10 @@ class _Admission:
         except StatusError as error:
             _FAILURES.labels(error.code.name).inc()
             raise
-        _BY_STAGE[verdict.stage].inc()
+        if verdict.refusal:
+            _FAILURES.labels(StatusCode.FAILED_PRECONDITION.name).inc()
+        else:
+            _BY_STAGE[verdict.stage].inc()
         _QUEUE_WAIT.observe(verdict.timings.queue_wait_s)
         _DURATION.observe(verdict.timings.total_s)
         return verdict
@@ -138,7 +141,11 @@ def _check(request: EvaluateRequest) -> Verdict | None:
         raise StatusError(StatusCode.INVALID_ARGUMENT, f"unknown policy {request.policy}")
     if request.baseline not in Baseline.values():
         raise StatusError(StatusCode.INVALID_ARGUMENT, f"unknown baseline {request.baseline}")
-    return check_size(request.code)
+    if request.kernelbench and (request.compile_only or request.task.backward):
+        message = "KernelBench runs the forward pass, so its terms go with neither compile_only nor backward"
+        raise StatusError(StatusCode.INVALID_ARGUMENT, message)
+    verdict = check_size(request.code)
+    return wrong_for_kernelbench_too(verdict) if verdict and request.kernelbench else verdict
 
 
 def _check_task(task: KernelTask) -> None:

@@ -30,7 +30,14 @@ from kernel_env.v1.evaluator_pb2 import (
     GetCapabilitiesResponse,
 )
 from kernel_env.v1.task_pb2 import TaskAudit, TaskDescription, WorkloadDescription
-from kernel_env.v1.verdict_pb2 import STAGE_COMPILED, STAGE_CORRECTNESS, STAGE_TIMED, Stage, Verdict
+from kernel_env.v1.verdict_pb2 import (
+    STAGE_COMPILED,
+    STAGE_CORRECTNESS,
+    STAGE_TIMED,
+    KernelBenchResult,
+    Stage,
+    Verdict,
+)
 from kernel_env.verdicts import SUSPICIOUS_SPEEDUP, make_verdict, stage_name
 
 GPU_ID = "mock"
@@ -116,6 +123,8 @@ class MockEvaluator:
             verdict.suspicious = rule.speedup > SUSPICIOUS_SPEEDUP
         if verdict.correct or stage == STAGE_CORRECTNESS:
             _add_workloads(verdict, _workloads(request.task.source))
+        if request.kernelbench:
+            verdict.kernelbench.CopyFrom(_agreeing_with(verdict))
         verdict.timings.run_s = verdict.timings.total_s = rule.delay_s
         return verdict
 
@@ -157,6 +166,14 @@ def _name(workload: ast.expr) -> str:
         f"{key.value!s}={ast.unparse(value)}"
         for key, value in zip(workload.keys, workload.values, strict=True)
         if isinstance(key, ast.Constant) and key.value != "INTERPRETER_SIZES"
+    )
+
+
+def _agreeing_with(verdict: Verdict) -> KernelBenchResult:
+    if verdict.stage != STAGE_TIMED:
+        return KernelBenchResult(correct=verdict.correct)
+    return KernelBenchResult(
+        correct=True, speedup=verdict.speedup, candidate_ms=verdict.candidate_ms, reference_ms=_REFERENCE_MS
     )
 
 

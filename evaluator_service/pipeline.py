@@ -14,7 +14,7 @@ from grpc import StatusCode
 from evaluator_service.plan.effects import leaves_state
 from evaluator_service.rejection import InfrastructureFault
 from evaluator_service.sandbox.fork_server import SandboxFault
-from evaluator_service.verdict import workloads
+from evaluator_service.verdict import kernelbench, workloads
 from evaluator_service.verdict.audits import Audits
 from evaluator_service.verdict.backends import Backend
 from evaluator_service.verdict.baselines import Baselines
@@ -84,9 +84,11 @@ class Pipeline:
     async def _evaluate(self, request: EvaluateRequest) -> pb.Verdict:
         started, timings = time.monotonic(), pb.Timings()
         submissions = await self._accept(request)
-        verdict = await self.precheck.check(submissions[0].source) or await self._on_each_workload(
-            submissions, request, timings
+        proceedings = Proceedings(
+            self.recorders, self.compilers, self.backend, self.pool, self.baselines, request, timings
         )
+        own = self._on_each_workload(submissions, proceedings)
+        verdict = await (kernelbench.beside(own, proceedings, submissions[0]) if request.kernelbench else own)
         timings.total_s = time.monotonic() - started
         stamp = pb.Verdict(
             seed=submissions[0].seed, timings=timings, triton_version=self.settings.triton_version
@@ -113,12 +115,11 @@ class Pipeline:
         return [Submission(source, task, policy, seed) for task in tasks]
 
     async def _on_each_workload(
-        self, submissions: Sequence[Submission], request: EvaluateRequest, timings: pb.Timings
+        self, submissions: Sequence[Submission], proceedings: Proceedings
     ) -> pb.Verdict:
         """In order, up to the first that fails."""
-        proceedings = Proceedings(
-            self.recorders, self.compilers, self.backend, self.pool, self.baselines, request, timings
-        )
+        if prechecked := await self.precheck.check(submissions[0].source):
+            return prechecked
         verdicts: list[pb.Verdict] = []
         for submission in submissions:
             verdicts.append(await proceedings.verdict(submission))

@@ -75,6 +75,9 @@ class ServiceOptions:
         str | None, Flag("Cast each task's floats to this. [default: as the task has them]", "fp32|bf16|fp16")
     ] = None
     backward: Annotated[bool, Flag("Also check gradients, and time forward plus backward.")] = False
+    protocol: Annotated[
+        str | None, Flag("Also score on that benchmark's own terms: one attempt, any, fp32.", "kernelbench")
+    ] = None
 
     @property
     def environments(self) -> tuple[str, ...]:
@@ -120,11 +123,11 @@ class ServiceOptions:
 
 
 # The fields that an evaluator needs, and those that an env service with its evaluator needs. Commands that
-# play one environment have an --environment of their own.
+# play one environment have an --environment of their own, and only those that score offer --protocol.
 EVALUATOR_FLAGS = tuple(
     name for name, flag in flags_of(ServiceOptions).items() if flag.service == "evaluator"
 )
-ENV_FLAGS = tuple(name for name in flags_of(ServiceOptions) if name != "environment")
+ENV_FLAGS = tuple(name for name in flags_of(ServiceOptions) if name not in ("environment", "protocol"))
 # How a task is run, and all that decides a verdict beside the task and the code.
 TASK_MODE_FLAGS = ("precision", "backward")
 JUDGING_FLAGS = ("policy", "baseline", *TASK_MODE_FLAGS)

@@ -1,5 +1,8 @@
 """Limits and wording that every maker of verdicts shares."""
 
+from grpc import StatusCode
+
+from kernel_env.errors import StatusError
 from kernel_env.v1.task_pb2 import Precision
 from kernel_env.v1.verdict_pb2 import POLICY_LIBRARY, STAGE_CHECKED, STAGE_TIMED, Stage, Verdict
 
@@ -28,3 +31,16 @@ def make_verdict(stage: Stage.ValueType, message: str) -> Verdict:
     if len(feedback) > MAX_FEEDBACK_CHARS:
         feedback = feedback[: MAX_FEEDBACK_CHARS - len(_CUT)] + _CUT
     return Verdict(stage=stage, correct=stage in (STAGE_CHECKED, STAGE_TIMED), feedback=feedback)
+
+
+def wrong_for_kernelbench_too(verdict: Verdict) -> Verdict:
+    """Adds KernelBench's result to the verdict on code that there is no point in running."""
+    verdict.kernelbench.reason = verdict.feedback.partition("\n")[2]
+    return verdict
+
+
+def require_kernelbench(verdict: Verdict) -> None:
+    """An older evaluator ignores the request for that result, which must not read as a wrong kernel."""
+    if not verdict.HasField("kernelbench"):
+        message = "the evaluator gave no result on KernelBench's terms: upgrade it"
+        raise StatusError(StatusCode.UNIMPLEMENTED, message)

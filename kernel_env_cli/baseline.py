@@ -26,7 +26,7 @@ _EXIT_INCOMPLETE = 1
 _ENDPOINT_CONCURRENCY, _LOCAL_CONCURRENCY = 32, 8
 
 
-@with_service_flags(*ENV_FLAGS)
+@with_service_flags(*ENV_FLAGS, "protocol")
 def baseline(
     services: ServiceOptions,
     model: Annotated[
@@ -74,6 +74,7 @@ def baseline(
     from env_service.options import MAX_TURNS
     from kernel_env.local import env_address, local_services
     from kernel_env_cli.baseline_inputs import reward_inputs
+    from kernel_env_cli.evaluators import wants_kernelbench
     from kernel_env_cli.summary_output import print_runs
     from trainer.report.notices import summary_notices
     from trainer.run.episodes import environment_key
@@ -82,6 +83,9 @@ def baseline(
 
     if (max_turns or 0) > MAX_TURNS:
         raise typer.BadParameter(f"the limit is {MAX_TURNS}", param_hint="--max-turns")
+    if wants_kernelbench(services) and ((max_turns or 1) > 1 or environment_key(environment) != "kernel"):
+        message = "it allows one attempt at a kernel: leave out --max-turns and --environment"
+        raise typer.BadParameter(message, param_hint="--protocol")
     settings = Settings(
         model=model,
         environment=environment_key(environment),
@@ -124,12 +128,12 @@ def baseline(
         print("Stopped. Finished episodes are kept, and the same command resumes.", file=sys.stderr)
         raise typer.Exit(EXIT_INTERRUPTED)
     print_runs([(model, summary)], summary_notices(summary))
-    if summary.errors:
+    if summary.unsettled:
         print("The same command plays the episodes with errors again.", file=sys.stderr)
-    if not summary.episodes:
+    if summary.unsettled == summary.episodes + summary.errors + summary.unplayed:
         raise typer.Exit(EXIT_ERROR)
     print(f"See it with: kernel-env report {shlex.quote(str(out))}")
-    if not summary.complete:
+    if summary.unsettled:
         raise typer.Exit(_EXIT_INCOMPLETE)
 
 

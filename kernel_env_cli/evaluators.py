@@ -13,8 +13,8 @@ from kernel_env.evaluator import Evaluator
 from kernel_env.flags import filled_from
 from kernel_env.service_options import INTERPRETER, MOCK, NO_EVALUATOR, ServiceOptions
 from kernel_env.v1.evaluator_pb2 import EvaluateRequest
-from kernel_env.v1.task_pb2 import KernelTask, Precision
-from kernel_env.v1.verdict_pb2 import BASELINE_EAGER, Baseline, Policy
+from kernel_env.v1.task_pb2 import PRECISION_FP32, KernelTask, Precision
+from kernel_env.v1.verdict_pb2 import BASELINE_EAGER, POLICY_ANY, Baseline, Policy
 from kernel_env.verdicts import DEFAULT_POLICY
 from kernel_env.wire import MAX_QUEUE
 
@@ -32,7 +32,8 @@ async def open_evaluator(
 
 def policy_of(options: ServiceOptions) -> Policy.ValueType:
     """The policy that --policy names, or the default."""
-    return Policy.ValueType(_by_name(Policy.items(), "policy", options.policy) or DEFAULT_POLICY)
+    default = POLICY_ANY if wants_kernelbench(options) else DEFAULT_POLICY
+    return Policy.ValueType(_by_name(Policy.items(), "policy", options.policy) or default)
 
 
 def baseline_of(options: ServiceOptions) -> Baseline.ValueType:
@@ -41,8 +42,28 @@ def baseline_of(options: ServiceOptions) -> Baseline.ValueType:
 
 
 def precision_of(options: ServiceOptions) -> Precision.ValueType:
-    """The precision that --precision names, or the one that leaves tasks as they are."""
-    return Precision.ValueType(_by_name(Precision.items(), "precision", options.precision) or 0)
+    """The precision that --precision names, or the protocol's, or the one that leaves tasks as they are."""
+    default = PRECISION_FP32 if wants_kernelbench(options) else 0
+    return Precision.ValueType(_by_name(Precision.items(), "precision", options.precision) or default)
+
+
+def wants_kernelbench(options: ServiceOptions) -> bool:
+    """Whether --protocol names KernelBench. Refuses the flags that contradict its terms."""
+    if options.protocol is None:
+        return False
+    if options.protocol.lower() != "kernelbench":
+        raise SetupError(f"unknown protocol {options.protocol!r}: use kernelbench")
+    contradictions = {
+        f"--policy {options.policy}": (options.policy or "any").lower() != "any",
+        f"--baseline {options.baseline}": baseline_of(options) != BASELINE_EAGER,
+        "--backward": options.backward,
+    }
+    if flags := [flag for flag, is_given in contradictions.items() if is_given]:
+        raise SetupError(
+            "--protocol kernelbench judges the forward pass, under --policy any and against eager PyTorch: "
+            f"leave out {' and '.join(flags)}"
+        )
+    return True
 
 
 def task_mode(options: ServiceOptions) -> KernelTask:
@@ -52,7 +73,12 @@ def task_mode(options: ServiceOptions) -> KernelTask:
 
 def request_template(options: ServiceOptions) -> EvaluateRequest:
     """What the flags ask for, to be merged into a request that has its task and code."""
-    return EvaluateRequest(task=task_mode(options), policy=policy_of(options), baseline=baseline_of(options))
+    return EvaluateRequest(
+        task=task_mode(options),
+        policy=policy_of(options),
+        baseline=baseline_of(options),
+        kernelbench=wants_kernelbench(options),
+    )
 
 
 def _by_name(values: Iterable[tuple[str, int]], flag: str, name: str | None) -> int | None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from kernel_env_cli.progress import progress_bar
 from trainer.report import tables
+from trainer.report.kernelbench import kernelbench_tables
 from trainer.report.overview import figures
 from trainer.report.tables import Cell, Table
 from trainer.run.episodes import Episode
@@ -45,6 +46,9 @@ def print_runs(runs: tables.Named, notices: Iterable[str]) -> None:
         if table := make(runs):
             print()
             _print_table(table)
+    for table in kernelbench_tables(runs):
+        print(f"\n{_printable(table.title)}")
+        _print_table(table)
     for notice in notices:
         print(f"\n{_printable(notice)}")
 

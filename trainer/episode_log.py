@@ -19,6 +19,7 @@ _EPISODE = TypeAdapter(Episode)
 _EPISODE_FIELDS = [field.name for field in fields(Episode) if field.name != "turns"]
 _TURN_FIELDS = [field.name for field in fields(LoggedTurn)]
 _VERDICT_FIELDS = frozenset({"stage", "speedup", "code", "code_sha", "suspicious", "gpu_id"})
+_PROTOCOL_FIELDS = frozenset({"kernelbench", "refusal"})
 _HISTORY_FIELDS = ("reward", "correct", "truncated", "stage", "speedup", "code_sha", "suspicious")
 _SCAN_BYTES = 1 << 16
 
@@ -125,16 +126,21 @@ def _mend_last_line(file: BinaryIO) -> None:
 
 
 def _episode_to_json(episode: Episode) -> dict[str, object]:
-    turns = [
-        {name: getattr(turn, name) for name in _TURN_FIELDS if turn.stage or name not in _VERDICT_FIELDS}
-        for turn in episode.turns
-    ]
+    turns = [{name: getattr(turn, name) for name in _fields_of(turn)} for turn in episode.turns]
     history = [
         {"turn": number} | {name: turn[name] for name in _HISTORY_FIELDS if name in turn}
         for number, turn in enumerate(turns, 1)
     ]
     record = {name: getattr(episode, name) for name in _EPISODE_FIELDS}
     return {"format_version": FORMAT_VERSION, **record, "history": history, "turns": turns}
+
+
+def _fields_of(turn: LoggedTurn) -> list[str]:
+    """Without those that only other kinds of turn have."""
+    if turn.kernelbench:
+        return _TURN_FIELDS
+    left_out = _PROTOCOL_FIELDS if turn.stage else _PROTOCOL_FIELDS | _VERDICT_FIELDS
+    return [name for name in _TURN_FIELDS if name not in left_out]
 
 
 def _episode_from_json(record: object) -> Episode:

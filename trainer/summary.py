@@ -10,7 +10,8 @@ from kernel_env.v1.verdict_pb2 import STAGE_COMPILE
 from trainer.run import statistics
 from trainer.run.episodes import STAGE_RANK, Episode, LoggedTurn, Usage
 from trainer.run.judge import Judge, backend_of
-from trainer.run.statistics import ByTask, Interval
+from trainer.run.kernelbench import SideBySide, side_by_side
+from trainer.run.statistics import ByTask, Interval, beats
 
 FAST_P_THRESHOLDS = (0.0, 0.5, 0.8, 1.0, 1.2, 1.5, 2.0, 3.0)
 
@@ -81,6 +82,13 @@ class Summary:
     by_turn: list[TurnSummary]
     # By difficulty, such as "level1" or "easy".
     by_level: dict[str, "Summary"]
+    # Under `--protocol kernelbench`. Here alone, episodes with an error count too.
+    kernelbench: SideBySide | None = None
+
+    @property
+    def unsettled(self) -> int:
+        """Episodes that a resumed run would play."""
+        return self.kernelbench.missing if self.kernelbench else self.errors + self.unplayed
 
     def numbers(self) -> dict[str, float]:
         """The measured figures under flat names, such as `correct_pct`, `fast_1.5` and `pass_at_4`."""
@@ -107,7 +115,9 @@ def summarize(episodes: Iterable[Episode], *, unplayed: int = 0) -> Summary:
         for name, group in sorted(levels.items())
         if name
     }
-    return replace(_summarize(played, unplayed), by_level=by_level)
+    return replace(
+        _summarize(played, unplayed), by_level=by_level, kernelbench=side_by_side(played, unplayed)
+    )
 
 
 def furthest_stage(episode: Episode) -> str | None:
@@ -118,7 +128,7 @@ def furthest_stage(episode: Episode) -> str | None:
 def fast_p(scored: Sequence[Episode], thresholds: Iterable[float]) -> list[float]:
     """KernelBench's fast_p: for each p, the share that is correct and more than p times as fast."""
     speedups = [episode.best_speedup or 0.0 for episode in scored if episode.correct]
-    return [sum(_beats(speedup, p) for speedup in speedups) / len(scored) for p in thresholds]
+    return [sum(beats(speedup, p) for speedup in speedups) / len(scored) for p in thresholds]
 
 
 def _summarize(played: list[Episode], unplayed: int) -> Summary:
@@ -158,7 +168,7 @@ def _summarize(played: list[Episode], unplayed: int) -> Summary:
     fast = {}
     for p in FAST_P_THRESHOLDS if has_fast_p else ():
         flags = [
-            [right and _beats(speedup or 0.0, p) for right, speedup in zip(*task, strict=True)]
+            [right and beats(speedup or 0.0, p) for right, speedup in zip(*task, strict=True)]
             for task in zip(correct, best, strict=True)
         ]
         fast[f"{p:g}"] = share(f"fast_{p:g}", flags, scale=1) or 0.0
@@ -220,7 +230,7 @@ def _by_turn(scored: list[Episode], has_fast_p: bool) -> list[TurnSummary]:
                 usage=Usage.total(turn.usage for turn in turns),
                 solved_pct=100 * len(solved) / len(scored),
                 geomean_speedup=geometric_mean(speedups) if speedups else None,
-                fast_1=sum(_beats(each, 1) for each in speedups) / len(scored) if has_fast_p else None,
+                fast_1=sum(beats(each, 1) for each in speedups) / len(scored) if has_fast_p else None,
             )
         )
     return summaries
@@ -231,11 +241,6 @@ def _judges(episodes: list[Episode]) -> list[Judge]:
     recorded = dict.fromkeys(episode.judge for episode in episodes if episode.judge)
     shown = {backend_of(turn.gpu_id) for episode in episodes if not episode.judge for turn in episode.turns}
     return [*recorded, *map(Judge, sorted(shown - {""}))]
-
-
-def _beats(speedup: float, p: float) -> bool:
-    """fast_0 counts every correct kernel, timed or not."""
-    return p == 0 or speedup > p
 
 
 def _compiled(episode: Episode) -> bool:

@@ -21,6 +21,7 @@ from env_service.reading.fences import UnreadableReply
 from env_service.rubrics import load_rubric
 from kernel_env.errors import StatusError
 from kernel_env.precheck.pool import SharedPrecheck
+from kernel_env.precheck.rules import check_size
 from kernel_env.replies import plain_lines
 from kernel_env.task_choice import level_difficulty
 from kernel_env.task_text import task_digest
@@ -29,7 +30,13 @@ from kernel_env.v1.evaluator_pb2 import Backend, EvaluateRequest
 from kernel_env.v1.kernel_pb2 import KernelAction, KernelObservation, KernelState
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.v1.verdict_pb2 import BASELINE_COMPILE, STAGE_CHECKED, STAGE_FORMAT, STAGE_TIMED, Verdict
-from kernel_env.verdicts import MAX_CODE_BYTES, make_verdict, stage_name
+from kernel_env.verdicts import (
+    MAX_CODE_BYTES,
+    make_verdict,
+    require_kernelbench,
+    stage_name,
+    wrong_for_kernelbench_too,
+)
 
 _CUT_OFF = (
     "The reply was cut off before the module was complete: it reached the token limit. "
@@ -75,6 +82,10 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
         return super().describe_rubric() + " with partial credit" * self.setup.options.partial_credit
 
     @override
+    def usual_turns(self) -> int:
+        return 1 if self.setup.options.kernelbench else super().usual_turns()
+
+    @override
     def tasks(self) -> Iterator[TaskEntry]:
         for entry in self._catalog:
             yield TaskEntry(entry.id, level_difficulty(entry.level))
@@ -95,6 +106,10 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
 
     @override
     async def reset(self, turn: Turn, state: KernelState) -> Outcome:
+        state.kernelbench = self.setup.options.kernelbench
+        if state.kernelbench and turn.max_turns > 1:
+            message = f"max_turns is {turn.max_turns}, but --protocol kernelbench allows one attempt"
+            raise StatusError(StatusCode.INVALID_ARGUMENT, message)
         task = self._own_task(turn) if turn.task_source else self._catalog.task(turn.task_id)
         task = _in_mode(task, self.setup.options)
         capabilities = await _from_evaluator(self._evaluator.capabilities())
@@ -127,10 +142,12 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
         truncated = isinstance(action, Reply) and action.truncated
         code, verdict = await self._read(action)
         if verdict is None:
-            verdict = await self._precheck.check(code)
+            # KernelBench passes some code that the precheck refuses, so the evaluator must see that too.
+            verdict = check_size(code) if state.kernelbench else await self._precheck.check(code)
         if verdict is None:
-            request = EvaluateRequest(task=task, code=code, policy=state.policy, baseline=state.baseline)
-            verdict = _consistent(await _from_evaluator(self._evaluator.evaluate(request)))
+            verdict = await self._evaluate(task, code, state)
+        elif state.kernelbench:
+            verdict = wrong_for_kernelbench_too(verdict)
         shown = KernelObservation(verdict=verdict, code_sha=_sha(code), truncated=truncated)
         if len(code) <= MAX_CODE_BYTES:
             shown.code = code
@@ -142,6 +159,8 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
             "eval_s": max(verdict.timings.total_s - verdict.timings.queue_wait_s, 0.0),
             "queue_wait_s": verdict.timings.queue_wait_s,
         }
+        if verdict.refusal:
+            return Outcome(verdict.feedback, shown, log=event)
         feedback = self._templates.feedback(task, turn, shown)
         outcome = Outcome(feedback, shown, self._rubric.score(verdict), verdict.correct, log=event)
         _add_attempt(state, turn.number, shown, outcome.reward)
@@ -158,6 +177,15 @@ class KernelEnvironment(Environment[KernelState, KernelAction]):
         self._descriptions.close()
         await self._reader.close()
         await self._precheck.close()
+
+    async def _evaluate(self, task: KernelTask, code: str, state: KernelState) -> Verdict:
+        request = EvaluateRequest(
+            task=task, code=code, policy=state.policy, baseline=state.baseline, kernelbench=state.kernelbench
+        )
+        verdict = await _from_evaluator(self._evaluator.evaluate(request))
+        if state.kernelbench:
+            require_kernelbench(verdict)
+        return verdict if state.kernelbench and verdict.refusal else _consistent(verdict)
 
     async def _read(self, action: Reply | KernelAction) -> tuple[str, Verdict | None]:
         """The code, and the verdict if the reply alone settles it."""

@@ -20,6 +20,7 @@ class Device:
         self.torch = torch.device("cpu")
         self._generator = torch.default_generator
         self._watchdog = watchdog
+        self._has_exact_matmuls = False
         # Builds a task's own module from its `Plan.setup`. Only a process in the sandbox sets it.
         self.build_model: ModelBuilder | None = None
 
@@ -28,6 +29,15 @@ class Device:
 
     def allow_tf32(self, allowed: bool) -> None:
         """Whether torch's matmuls and convolutions may round their factors, on hardware that can."""
+
+    @contextlib.contextmanager
+    def with_exact_matmuls(self) -> Iterator[None]:
+        """Inside, `allow_tf32` reaches only cuDNN, which is how PyTorch comes."""
+        self._has_exact_matmuls = True
+        try:
+            yield
+        finally:
+            self._has_exact_matmuls = False
 
     def synchronize(self) -> None:
         """Waits for the work that was queued."""

@@ -4,7 +4,7 @@ import secrets
 
 import torch
 
-from evaluator_service.judge import audit, compare
+from evaluator_service.judge import audit, compare, kernelbench
 from evaluator_service.judge.judge import Judge, OverflowCheck
 from evaluator_service.judge.reference import Reference
 from evaluator_service.plan import steps as flow
@@ -43,6 +43,11 @@ class InterpreterBench:
         reference = Reference(job.task, self.device, [effect.reference for effect in job.effects])
         judge = Judge(job, reference)
         try:
+            if job.kernelbench:
+                plain = kernelbench.PlainReference(job.task, self.device)
+                for draw in kernelbench.draws_of(job):
+                    plain.check(draw, _interpreted(job, draw).results)
+                return Judgement()
             for draw in judge.draws():
                 if draw.seed not in job.runs.outputs:
                     # The sandbox stops at inputs that the task can't make, and then so will this.

@@ -5,6 +5,7 @@ The evaluator's own failure leaves by `InfrastructureFault`, and never does.
 """
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from grpc import StatusCode
@@ -23,6 +24,7 @@ from evaluator_service.workers.runner_process import Runner
 from kernel_env.errors import StatusError
 from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.evaluator_pb2 import EvaluateRequest
+from kernel_env.v1.plan_pb2 import Plan
 from kernel_env.v1.workers_pb2 import Answers, Judgement
 from kernel_env.verdicts import make_verdict
 
@@ -32,6 +34,9 @@ _ENDLESS_QUESTIONS = (
     f"After {MAX_RECORDINGS} rounds of answers it still reads the n_regs, metadata or best_config of a new "
     "kernel. Let triton.autotune choose among them."
 )
+
+# Rules on a recorded plan and compiles it, as `entry.admit` does.
+type Admission = Callable[[Submission, Answers, Plan, Compilers, pb.Timings], Awaitable[Entry]]
 
 
 @dataclass
@@ -50,9 +55,7 @@ class Proceedings:
 
     async def verdict(self, submission: Submission) -> pb.Verdict:
         try:
-            if submission.task.plan.HasField("pins"):
-                submission = await self._pinned(submission)
-            entry = await self._enter(submission)
+            entry = await self.enter(await self.with_pins(submission))
             if self.request.compile_only:
                 return scoring.compiled(entry)
             verdict = await self._judge(entry)
@@ -71,7 +74,7 @@ class Proceedings:
                 varied = await self.recorders.redrawn(task, pin_seed, variation)
                 if variations.is_unfit(varied.plan, task.plan):
                     continue
-                verdict = await self._judge(await self._enter(replace(submission, task=varied)))
+                verdict = await self._judge(await self.enter(replace(submission, task=varied)))
             except Rejected as rejection:
                 verdict = scoring.rejected(rejection, submission.source)
             except StatusError as error:
@@ -87,6 +90,10 @@ class Proceedings:
             return verdict
         return None
 
+    async def with_pins(self, submission: Submission) -> Submission:
+        """With new values in the inputs that the task's own Python reads, if it reads any."""
+        return await self._pinned(submission) if submission.task.plan.HasField("pins") else submission
+
     async def _pinned(self, submission: Submission) -> Submission:
         """With new values in the inputs that Python reads."""
         task = await self.recorders.redrawn(submission.task, submission.seed_for("pins"))
@@ -101,7 +108,7 @@ class Proceedings:
             baselines = await self._baseline_times(task, runner, judgement)
         return scoring.judged(entry, judgement, runner.gpu, baselines)
 
-    async def _enter(self, submission: Submission) -> Entry:
+    async def enter(self, submission: Submission, admit: Admission = admit) -> Entry:
         """Records once, unless the Python asks for values or about a compiled kernel: then it runs again."""
         answers, timings = Answers(), self.timings
         for _ in range(MAX_RECORDINGS):

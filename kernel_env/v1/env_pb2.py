@@ -28,15 +28,15 @@ from kernel_env.v1 import task_pb2 as kernel__env_dot_v1_dot_task__pb2
 from kernel_env.v1 import verdict_pb2 as kernel__env_dot_v1_dot_verdict__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17kernel_env/v1/env.proto\x12\rkernel_env.v1\x1a\x19google/protobuf/any.proto\x1a\x1dkernel_env/v1/countdown.proto\x1a\x1dkernel_env/v1/evaluator.proto\x1a\x1akernel_env/v1/kernel.proto\x1a\x17kernel_env/v1/sql.proto\x1a\x18kernel_env/v1/task.proto\x1a\x1bkernel_env/v1/verdict.proto\"R\n\x0bTaskSummary\x12\n\n\x02id\x18\x01 \x01(\t\x12#\n\x05split\x18\x02 \x01(\x0e\x32\x14.kernel_env.v1.Split\x12\x12\n\ndifficulty\x18\x03 \x01(\t\"\x87\x01\n\x10ListTasksRequest\x12\x13\n\x0b\x65nvironment\x18\x01 \x01(\t\x12#\n\x05split\x18\x02 \x01(\x0e\x32\x14.kernel_env.v1.Split\x12\x12\n\ndifficulty\x18\x03 \x01(\t\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\"W\n\x11ListTasksResponse\x12)\n\x05tasks\x18\x01 \x03(\x0b\x32\x1a.kernel_env.v1.TaskSummary\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"1\n\x1a\x44\x65scribeEnvironmentRequest\x12\x13\n\x0b\x65nvironment\x18\x01 \x01(\t\"\xf7\x01\n\x1b\x44\x65scribeEnvironmentResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x39\n\tevaluator\x18\x02 \x01(\x0b\x32&.kernel_env.v1.GetCapabilitiesResponse\x12%\n\x06policy\x18\x03 \x01(\x0e\x32\x15.kernel_env.v1.Policy\x12)\n\x08\x62\x61seline\x18\x04 \x01(\x0e\x32\x17.kernel_env.v1.Baseline\x12+\n\tprecision\x18\x05 \x01(\x0e\x32\x18.kernel_env.v1.Precision\x12\x10\n\x08\x62\x61\x63kward\x18\x06 \x01(\x08\"\xdf\x01\n\x0cResetRequest\x12\x13\n\x0b\x65nvironment\x18\x01 \x01(\t\x12\x11\n\x07task_id\x18\x02 \x01(\tH\x00\x12\x0e\n\x04seed\x18\x03 \x01(\x04H\x00\x12\x15\n\x0btask_source\x18\t \x01(\tH\x00\x12#\n\x05split\x18\x04 \x01(\x0e\x32\x14.kernel_env.v1.Split\x12\x12\n\ndifficulty\x18\x05 \x01(\t\x12\x11\n\tmax_turns\x18\x06 \x01(\r\x12\x12\n\nepisode_id\x18\x07 \x01(\t\x12\x18\n\x10only_if_drawable\x18\x08 \x01(\x08\x42\x06\n\x04task\"@\n\rResetResponse\x12/\n\x0bobservation\x18\x01 \x01(\x0b\x32\x1a.kernel_env.v1.Observation\"(\n\x05Reply\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x11\n\ttruncated\x18\x02 \x01(\x08\"\xec\x01\n\x06\x41\x63tion\x12%\n\x05reply\x18\x01 \x01(\x0b\x32\x14.kernel_env.v1.ReplyH\x00\x12-\n\x06kernel\x18\x02 \x01(\x0b\x32\x1b.kernel_env.v1.KernelActionH\x00\x12\'\n\x03sql\x18\x03 \x01(\x0b\x32\x18.kernel_env.v1.SqlActionH\x00\x12\x33\n\tcountdown\x18\x04 \x01(\x0b\x32\x1e.kernel_env.v1.CountdownActionH\x00\x12&\n\x06\x63ustom\x18\x0f \x01(\x0b\x32\x14.google.protobuf.AnyH\x00\x42\x06\n\x04kind\")\n\nRewardPart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05score\x18\x02 \x01(\x01\"\xc3\x03\n\x0bObservation\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0c\n\x04turn\x18\x03 \x01(\r\x12\x11\n\tmax_turns\x18\x04 \x01(\r\x12\x0c\n\x04\x64one\x18\x05 \x01(\x08\x12\x0c\n\x04text\x18\x06 \x01(\t\x12\x0e\n\x06reward\x18\x07 \x01(\x01\x12/\n\x0creward_parts\x18\x08 \x03(\x0b\x32\x19.kernel_env.v1.RewardPart\x12\x0f\n\x07\x63orrect\x18\t \x01(\x08\x12\x15\n\x08\x64iscount\x18\n \x01(\x01H\x01\x88\x01\x01\x12\x0e\n\x06system\x18\x0b \x01(\t\x12&\n\x06\x63ustom\x18\x13 \x01(\x0b\x32\x14.google.protobuf.AnyH\x00\x12\x32\n\x06kernel\x18\x14 \x01(\x0b\x32 .kernel_env.v1.KernelObservationH\x00\x12,\n\x03sql\x18\x15 \x01(\x0b\x32\x1d.kernel_env.v1.SqlObservationH\x00\x12\x38\n\tcountdown\x18\x16 \x01(\x0b\x32#.kernel_env.v1.CountdownObservationH\x00\x42\x08\n\x06\x64\x65tailB\x0b\n\t_discount\"V\n\x0bStepRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12%\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32\x15.kernel_env.v1.Action\x12\x0c\n\x04turn\x18\x03 \x01(\r\"?\n\x0cStepResponse\x12/\n\x0bobservation\x18\x01 \x01(\x0b\x32\x1a.kernel_env.v1.Observation\"%\n\x0fGetStateRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"\xc4\x02\n\x0c\x45pisodeState\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\x13\n\x0b\x65nvironment\x18\x02 \x01(\t\x12\x0f\n\x07task_id\x18\x03 \x01(\t\x12\x0c\n\x04turn\x18\x04 \x01(\r\x12\x11\n\tmax_turns\x18\x05 \x01(\r\x12\x0c\n\x04\x64one\x18\x06 \x01(\x08\x12\x0f\n\x07rewards\x18\x07 \x03(\x01\x12&\n\x06\x63ustom\x18\x13 \x01(\x0b\x32\x14.google.protobuf.AnyH\x00\x12,\n\x06kernel\x18\x14 \x01(\x0b\x32\x1a.kernel_env.v1.KernelStateH\x00\x12&\n\x03sql\x18\x15 \x01(\x0b\x32\x17.kernel_env.v1.SqlStateH\x00\x12\x32\n\tcountdown\x18\x16 \x01(\x0b\x32\x1d.kernel_env.v1.CountdownStateH\x00\x42\x08\n\x06\x64\x65tail\">\n\x10GetStateResponse\x12*\n\x05state\x18\x01 \x01(\x0b\x32\x1b.kernel_env.v1.EpisodeState\"\xc9\x01\n\x0eRolloutRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\x04\x12,\n\x05reset\x18\x02 \x01(\x0b\x32\x1b.kernel_env.v1.ResetRequestH\x00\x12*\n\x04step\x18\x03 \x01(\x0b\x32\x1a.kernel_env.v1.StepRequestH\x00\x12+\n\x04more\x18\x04 \x03(\x0b\x32\x1d.kernel_env.v1.RolloutRequest\x12\x14\n\x0c\x61\x63\x63\x65pts_more\x18\x05 \x01(\x08\x42\x06\n\x04\x63\x61ll\"-\n\x0cRolloutError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xbe\x01\n\x0fRolloutResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\x04\x12\x31\n\x0bobservation\x18\x02 \x01(\x0b\x32\x1a.kernel_env.v1.ObservationH\x00\x12,\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x1b.kernel_env.v1.RolloutErrorH\x00\x12,\n\x04more\x18\x04 \x03(\x0b\x32\x1e.kernel_env.v1.RolloutResponseB\x08\n\x06result*?\n\x05Split\x12\x15\n\x11SPLIT_UNSPECIFIED\x10\x00\x12\x0f\n\x0bSPLIT_TRAIN\x10\x01\x12\x0e\n\nSPLIT_EVAL\x10\x02\x32\xea\x03\n\nEnvService\x12N\n\tListTasks\x12\x1f.kernel_env.v1.ListTasksRequest\x1a .kernel_env.v1.ListTasksResponse\x12l\n\x13\x44\x65scribeEnvironment\x12).kernel_env.v1.DescribeEnvironmentRequest\x1a*.kernel_env.v1.DescribeEnvironmentResponse\x12\x42\n\x05Reset\x12\x1b.kernel_env.v1.ResetRequest\x1a\x1c.kernel_env.v1.ResetResponse\x12?\n\x04Step\x12\x1a.kernel_env.v1.StepRequest\x1a\x1b.kernel_env.v1.StepResponse\x12K\n\x08GetState\x12\x1e.kernel_env.v1.GetStateRequest\x1a\x1f.kernel_env.v1.GetStateResponse\x12L\n\x07Rollout\x12\x1d.kernel_env.v1.RolloutRequest\x1a\x1e.kernel_env.v1.RolloutResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17kernel_env/v1/env.proto\x12\rkernel_env.v1\x1a\x19google/protobuf/any.proto\x1a\x1dkernel_env/v1/countdown.proto\x1a\x1dkernel_env/v1/evaluator.proto\x1a\x1akernel_env/v1/kernel.proto\x1a\x17kernel_env/v1/sql.proto\x1a\x18kernel_env/v1/task.proto\x1a\x1bkernel_env/v1/verdict.proto\"R\n\x0bTaskSummary\x12\n\n\x02id\x18\x01 \x01(\t\x12#\n\x05split\x18\x02 \x01(\x0e\x32\x14.kernel_env.v1.Split\x12\x12\n\ndifficulty\x18\x03 \x01(\t\"\x87\x01\n\x10ListTasksRequest\x12\x13\n\x0b\x65nvironment\x18\x01 \x01(\t\x12#\n\x05split\x18\x02 \x01(\x0e\x32\x14.kernel_env.v1.Split\x12\x12\n\ndifficulty\x18\x03 \x01(\t\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\"W\n\x11ListTasksResponse\x12)\n\x05tasks\x18\x01 \x03(\x0b\x32\x1a.kernel_env.v1.TaskSummary\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"1\n\x1a\x44\x65scribeEnvironmentRequest\x12\x13\n\x0b\x65nvironment\x18\x01 \x01(\t\"\x8c\x02\n\x1b\x44\x65scribeEnvironmentResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x39\n\tevaluator\x18\x02 \x01(\x0b\x32&.kernel_env.v1.GetCapabilitiesResponse\x12%\n\x06policy\x18\x03 \x01(\x0e\x32\x15.kernel_env.v1.Policy\x12)\n\x08\x62\x61seline\x18\x04 \x01(\x0e\x32\x17.kernel_env.v1.Baseline\x12+\n\tprecision\x18\x05 \x01(\x0e\x32\x18.kernel_env.v1.Precision\x12\x10\n\x08\x62\x61\x63kward\x18\x06 \x01(\x08\x12\x13\n\x0bkernelbench\x18\x07 \x01(\x08\"\xdf\x01\n\x0cResetRequest\x12\x13\n\x0b\x65nvironment\x18\x01 \x01(\t\x12\x11\n\x07task_id\x18\x02 \x01(\tH\x00\x12\x0e\n\x04seed\x18\x03 \x01(\x04H\x00\x12\x15\n\x0btask_source\x18\t \x01(\tH\x00\x12#\n\x05split\x18\x04 \x01(\x0e\x32\x14.kernel_env.v1.Split\x12\x12\n\ndifficulty\x18\x05 \x01(\t\x12\x11\n\tmax_turns\x18\x06 \x01(\r\x12\x12\n\nepisode_id\x18\x07 \x01(\t\x12\x18\n\x10only_if_drawable\x18\x08 \x01(\x08\x42\x06\n\x04task\"@\n\rResetResponse\x12/\n\x0bobservation\x18\x01 \x01(\x0b\x32\x1a.kernel_env.v1.Observation\"(\n\x05Reply\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x11\n\ttruncated\x18\x02 \x01(\x08\"\xec\x01\n\x06\x41\x63tion\x12%\n\x05reply\x18\x01 \x01(\x0b\x32\x14.kernel_env.v1.ReplyH\x00\x12-\n\x06kernel\x18\x02 \x01(\x0b\x32\x1b.kernel_env.v1.KernelActionH\x00\x12\'\n\x03sql\x18\x03 \x01(\x0b\x32\x18.kernel_env.v1.SqlActionH\x00\x12\x33\n\tcountdown\x18\x04 \x01(\x0b\x32\x1e.kernel_env.v1.CountdownActionH\x00\x12&\n\x06\x63ustom\x18\x0f \x01(\x0b\x32\x14.google.protobuf.AnyH\x00\x42\x06\n\x04kind\")\n\nRewardPart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05score\x18\x02 \x01(\x01\"\xc3\x03\n\x0bObservation\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0c\n\x04turn\x18\x03 \x01(\r\x12\x11\n\tmax_turns\x18\x04 \x01(\r\x12\x0c\n\x04\x64one\x18\x05 \x01(\x08\x12\x0c\n\x04text\x18\x06 \x01(\t\x12\x0e\n\x06reward\x18\x07 \x01(\x01\x12/\n\x0creward_parts\x18\x08 \x03(\x0b\x32\x19.kernel_env.v1.RewardPart\x12\x0f\n\x07\x63orrect\x18\t \x01(\x08\x12\x15\n\x08\x64iscount\x18\n \x01(\x01H\x01\x88\x01\x01\x12\x0e\n\x06system\x18\x0b \x01(\t\x12&\n\x06\x63ustom\x18\x13 \x01(\x0b\x32\x14.google.protobuf.AnyH\x00\x12\x32\n\x06kernel\x18\x14 \x01(\x0b\x32 .kernel_env.v1.KernelObservationH\x00\x12,\n\x03sql\x18\x15 \x01(\x0b\x32\x1d.kernel_env.v1.SqlObservationH\x00\x12\x38\n\tcountdown\x18\x16 \x01(\x0b\x32#.kernel_env.v1.CountdownObservationH\x00\x42\x08\n\x06\x64\x65tailB\x0b\n\t_discount\"V\n\x0bStepRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12%\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32\x15.kernel_env.v1.Action\x12\x0c\n\x04turn\x18\x03 \x01(\r\"?\n\x0cStepResponse\x12/\n\x0bobservation\x18\x01 \x01(\x0b\x32\x1a.kernel_env.v1.Observation\"%\n\x0fGetStateRequest\x12\x12\n\nepisode_id\x18\x01 \x01(\t\"\xc4\x02\n\x0c\x45pisodeState\x12\x12\n\nepisode_id\x18\x01 \x01(\t\x12\x13\n\x0b\x65nvironment\x18\x02 \x01(\t\x12\x0f\n\x07task_id\x18\x03 \x01(\t\x12\x0c\n\x04turn\x18\x04 \x01(\r\x12\x11\n\tmax_turns\x18\x05 \x01(\r\x12\x0c\n\x04\x64one\x18\x06 \x01(\x08\x12\x0f\n\x07rewards\x18\x07 \x03(\x01\x12&\n\x06\x63ustom\x18\x13 \x01(\x0b\x32\x14.google.protobuf.AnyH\x00\x12,\n\x06kernel\x18\x14 \x01(\x0b\x32\x1a.kernel_env.v1.KernelStateH\x00\x12&\n\x03sql\x18\x15 \x01(\x0b\x32\x17.kernel_env.v1.SqlStateH\x00\x12\x32\n\tcountdown\x18\x16 \x01(\x0b\x32\x1d.kernel_env.v1.CountdownStateH\x00\x42\x08\n\x06\x64\x65tail\">\n\x10GetStateResponse\x12*\n\x05state\x18\x01 \x01(\x0b\x32\x1b.kernel_env.v1.EpisodeState\"\xc9\x01\n\x0eRolloutRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\x04\x12,\n\x05reset\x18\x02 \x01(\x0b\x32\x1b.kernel_env.v1.ResetRequestH\x00\x12*\n\x04step\x18\x03 \x01(\x0b\x32\x1a.kernel_env.v1.StepRequestH\x00\x12+\n\x04more\x18\x04 \x03(\x0b\x32\x1d.kernel_env.v1.RolloutRequest\x12\x14\n\x0c\x61\x63\x63\x65pts_more\x18\x05 \x01(\x08\x42\x06\n\x04\x63\x61ll\"-\n\x0cRolloutError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xbe\x01\n\x0fRolloutResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\x04\x12\x31\n\x0bobservation\x18\x02 \x01(\x0b\x32\x1a.kernel_env.v1.ObservationH\x00\x12,\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x1b.kernel_env.v1.RolloutErrorH\x00\x12,\n\x04more\x18\x04 \x03(\x0b\x32\x1e.kernel_env.v1.RolloutResponseB\x08\n\x06result*?\n\x05Split\x12\x15\n\x11SPLIT_UNSPECIFIED\x10\x00\x12\x0f\n\x0bSPLIT_TRAIN\x10\x01\x12\x0e\n\nSPLIT_EVAL\x10\x02\x32\xea\x03\n\nEnvService\x12N\n\tListTasks\x12\x1f.kernel_env.v1.ListTasksRequest\x1a .kernel_env.v1.ListTasksResponse\x12l\n\x13\x44\x65scribeEnvironment\x12).kernel_env.v1.DescribeEnvironmentRequest\x1a*.kernel_env.v1.DescribeEnvironmentResponse\x12\x42\n\x05Reset\x12\x1b.kernel_env.v1.ResetRequest\x1a\x1c.kernel_env.v1.ResetResponse\x12?\n\x04Step\x12\x1a.kernel_env.v1.StepRequest\x1a\x1b.kernel_env.v1.StepResponse\x12K\n\x08GetState\x12\x1e.kernel_env.v1.GetStateRequest\x1a\x1f.kernel_env.v1.GetStateResponse\x12L\n\x07Rollout\x12\x1d.kernel_env.v1.RolloutRequest\x1a\x1e.kernel_env.v1.RolloutResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'kernel_env.v1.env_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SPLIT']._serialized_start=2948
-  _globals['_SPLIT']._serialized_end=3011
+  _globals['_SPLIT']._serialized_start=2969
+  _globals['_SPLIT']._serialized_end=3032
   _globals['_TASKSUMMARY']._serialized_start=239
   _globals['_TASKSUMMARY']._serialized_end=321
   _globals['_LISTTASKSREQUEST']._serialized_start=324
@@ -46,35 +46,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DESCRIBEENVIRONMENTREQUEST']._serialized_start=550
   _globals['_DESCRIBEENVIRONMENTREQUEST']._serialized_end=599
   _globals['_DESCRIBEENVIRONMENTRESPONSE']._serialized_start=602
-  _globals['_DESCRIBEENVIRONMENTRESPONSE']._serialized_end=849
-  _globals['_RESETREQUEST']._serialized_start=852
-  _globals['_RESETREQUEST']._serialized_end=1075
-  _globals['_RESETRESPONSE']._serialized_start=1077
-  _globals['_RESETRESPONSE']._serialized_end=1141
-  _globals['_REPLY']._serialized_start=1143
-  _globals['_REPLY']._serialized_end=1183
-  _globals['_ACTION']._serialized_start=1186
-  _globals['_ACTION']._serialized_end=1422
-  _globals['_REWARDPART']._serialized_start=1424
-  _globals['_REWARDPART']._serialized_end=1465
-  _globals['_OBSERVATION']._serialized_start=1468
-  _globals['_OBSERVATION']._serialized_end=1919
-  _globals['_STEPREQUEST']._serialized_start=1921
-  _globals['_STEPREQUEST']._serialized_end=2007
-  _globals['_STEPRESPONSE']._serialized_start=2009
-  _globals['_STEPRESPONSE']._serialized_end=2072
-  _globals['_GETSTATEREQUEST']._serialized_start=2074
-  _globals['_GETSTATEREQUEST']._serialized_end=2111
-  _globals['_EPISODESTATE']._serialized_start=2114
-  _globals['_EPISODESTATE']._serialized_end=2438
-  _globals['_GETSTATERESPONSE']._serialized_start=2440
-  _globals['_GETSTATERESPONSE']._serialized_end=2502
-  _globals['_ROLLOUTREQUEST']._serialized_start=2505
-  _globals['_ROLLOUTREQUEST']._serialized_end=2706
-  _globals['_ROLLOUTERROR']._serialized_start=2708
-  _globals['_ROLLOUTERROR']._serialized_end=2753
-  _globals['_ROLLOUTRESPONSE']._serialized_start=2756
-  _globals['_ROLLOUTRESPONSE']._serialized_end=2946
-  _globals['_ENVSERVICE']._serialized_start=3014
-  _globals['_ENVSERVICE']._serialized_end=3504
+  _globals['_DESCRIBEENVIRONMENTRESPONSE']._serialized_end=870
+  _globals['_RESETREQUEST']._serialized_start=873
+  _globals['_RESETREQUEST']._serialized_end=1096
+  _globals['_RESETRESPONSE']._serialized_start=1098
+  _globals['_RESETRESPONSE']._serialized_end=1162
+  _globals['_REPLY']._serialized_start=1164
+  _globals['_REPLY']._serialized_end=1204
+  _globals['_ACTION']._serialized_start=1207
+  _globals['_ACTION']._serialized_end=1443
+  _globals['_REWARDPART']._serialized_start=1445
+  _globals['_REWARDPART']._serialized_end=1486
+  _globals['_OBSERVATION']._serialized_start=1489
+  _globals['_OBSERVATION']._serialized_end=1940
+  _globals['_STEPREQUEST']._serialized_start=1942
+  _globals['_STEPREQUEST']._serialized_end=2028
+  _globals['_STEPRESPONSE']._serialized_start=2030
+  _globals['_STEPRESPONSE']._serialized_end=2093
+  _globals['_GETSTATEREQUEST']._serialized_start=2095
+  _globals['_GETSTATEREQUEST']._serialized_end=2132
+  _globals['_EPISODESTATE']._serialized_start=2135
+  _globals['_EPISODESTATE']._serialized_end=2459
+  _globals['_GETSTATERESPONSE']._serialized_start=2461
+  _globals['_GETSTATERESPONSE']._serialized_end=2523
+  _globals['_ROLLOUTREQUEST']._serialized_start=2526
+  _globals['_ROLLOUTREQUEST']._serialized_end=2727
+  _globals['_ROLLOUTERROR']._serialized_start=2729
+  _globals['_ROLLOUTERROR']._serialized_end=2774
+  _globals['_ROLLOUTRESPONSE']._serialized_start=2777
+  _globals['_ROLLOUTRESPONSE']._serialized_end=2967
+  _globals['_ENVSERVICE']._serialized_start=3035
+  _globals['_ENVSERVICE']._serialized_end=3525
 # @@protoc_insertion_point(module_scope)

@@ -170,12 +170,15 @@ class DescribeEnvironmentResponse(_message.Message):
     BASELINE_FIELD_NUMBER: _builtins.int
     PRECISION_FIELD_NUMBER: _builtins.int
     BACKWARD_FIELD_NUMBER: _builtins.int
+    KERNELBENCH_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     policy: _verdict_pb2.Policy.ValueType
     """What new episodes are judged under."""
     baseline: _verdict_pb2.Baseline.ValueType
     precision: _task_pb2.Precision.ValueType
     backward: _builtins.bool
+    kernelbench: _builtins.bool
+    """An episode has one turn, whose verdict has KernelBench's result too."""
     @_builtins.property
     def evaluator(self) -> _evaluator_pb2.GetCapabilitiesResponse:
         """The back end, the cards, and the versions of Triton and torch."""
@@ -189,10 +192,11 @@ class DescribeEnvironmentResponse(_message.Message):
         baseline: _verdict_pb2.Baseline.ValueType = ...,
         precision: _task_pb2.Precision.ValueType = ...,
         backward: _builtins.bool = ...,
+        kernelbench: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["evaluator", b"evaluator"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backward", b"backward", "baseline", b"baseline", "evaluator", b"evaluator", "name", b"name", "policy", b"policy", "precision", b"precision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backward", b"backward", "baseline", b"baseline", "evaluator", b"evaluator", "kernelbench", b"kernelbench", "name", b"name", "policy", b"policy", "precision", b"precision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

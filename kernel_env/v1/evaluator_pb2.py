@@ -23,29 +23,29 @@ from kernel_env.v1 import task_pb2 as kernel__env_dot_v1_dot_task__pb2
 from kernel_env.v1 import verdict_pb2 as kernel__env_dot_v1_dot_verdict__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dkernel_env/v1/evaluator.proto\x12\rkernel_env.v1\x1a\x18kernel_env/v1/task.proto\x1a\x1bkernel_env/v1/verdict.proto\"\xfe\x01\n\x0f\x45valuateRequest\x12\'\n\x04task\x18\x01 \x01(\x0b\x32\x19.kernel_env.v1.KernelTask\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\x12%\n\x06policy\x18\x03 \x01(\x0e\x32\x15.kernel_env.v1.Policy\x12\x14\n\x0c\x63ompile_only\x18\x04 \x01(\x08\x12\x11\n\x04seed\x18\x05 \x01(\x04H\x00\x88\x01\x01\x12)\n\x08\x62\x61seline\x18\x06 \x01(\x0e\x32\x17.kernel_env.v1.Baseline\x12\x30\n\x10required_backend\x18\x07 \x01(\x0e\x32\x16.kernel_env.v1.BackendB\x07\n\x05_seed\";\n\x10\x45valuateResponse\x12\'\n\x07verdict\x18\x01 \x01(\x0b\x32\x16.kernel_env.v1.Verdict\"\xa0\x01\n\x13\x44\x65scribeTaskRequest\x12\'\n\x04task\x18\x01 \x01(\x0b\x32\x19.kernel_env.v1.KernelTask\x12\x12\n\nskip_audit\x18\x02 \x01(\x08\x12\x1a\n\x12skip_native_timing\x18\x03 \x01(\x08\x12\x30\n\x10required_backend\x18\x04 \x01(\x0e\x32\x16.kernel_env.v1.Backend\"K\n\x14\x44\x65scribeTaskResponse\x12\x33\n\x0b\x64\x65scription\x18\x01 \x01(\x0b\x32\x1e.kernel_env.v1.TaskDescription\"\x18\n\x16GetCapabilitiesRequest\"\x8c\x02\n\x03Gpu\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x1a\n\x12\x63ompute_capability\x18\x03 \x01(\r\x12\x14\n\x0cmemory_bytes\x18\x04 \x01(\x04\x12\x17\n\x0fmultiprocessors\x18\x05 \x01(\r\x12\x1b\n\x13shared_memory_bytes\x18\x06 \x01(\r\x12\x1d\n\x15\x62\x61ndwidth_bytes_per_s\x18\x07 \x01(\x01\x12\x16\n\x0eout_of_service\x18\x08 \x01(\t\x12\x16\n\x0el2_cache_bytes\x18\t \x01(\r\x12\"\n\x1athreads_per_multiprocessor\x18\n \x01(\r\x12\x10\n\x08\x63lock_hz\x18\x0b \x01(\x01\"\xc0\x01\n\x17GetCapabilitiesResponse\x12\'\n\x07\x62\x61\x63kend\x18\x01 \x01(\x0e\x32\x16.kernel_env.v1.Backend\x12 \n\x04gpus\x18\x02 \x03(\x0b\x32\x12.kernel_env.v1.Gpu\x12\x16\n\x0esandbox_layers\x18\x03 \x03(\t\x12\x15\n\rtorch_version\x18\x04 \x01(\t\x12\x16\n\x0etriton_version\x18\x05 \x01(\t\x12\x13\n\x0b\x63oncurrency\x18\x06 \x01(\r*^\n\x07\x42\x61\x63kend\x12\x17\n\x13\x42\x41\x43KEND_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x42\x41\x43KEND_GPU\x10\x01\x12\x17\n\x13\x42\x41\x43KEND_INTERPRETER\x10\x02\x12\x10\n\x0c\x42\x41\x43KEND_MOCK\x10\x03\x32\x9a\x02\n\x10\x45valuatorService\x12K\n\x08\x45valuate\x12\x1e.kernel_env.v1.EvaluateRequest\x1a\x1f.kernel_env.v1.EvaluateResponse\x12W\n\x0c\x44\x65scribeTask\x12\".kernel_env.v1.DescribeTaskRequest\x1a#.kernel_env.v1.DescribeTaskResponse\x12`\n\x0fGetCapabilities\x12%.kernel_env.v1.GetCapabilitiesRequest\x1a&.kernel_env.v1.GetCapabilitiesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dkernel_env/v1/evaluator.proto\x12\rkernel_env.v1\x1a\x18kernel_env/v1/task.proto\x1a\x1bkernel_env/v1/verdict.proto\"\x93\x02\n\x0f\x45valuateRequest\x12\'\n\x04task\x18\x01 \x01(\x0b\x32\x19.kernel_env.v1.KernelTask\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\x12%\n\x06policy\x18\x03 \x01(\x0e\x32\x15.kernel_env.v1.Policy\x12\x14\n\x0c\x63ompile_only\x18\x04 \x01(\x08\x12\x11\n\x04seed\x18\x05 \x01(\x04H\x00\x88\x01\x01\x12)\n\x08\x62\x61seline\x18\x06 \x01(\x0e\x32\x17.kernel_env.v1.Baseline\x12\x30\n\x10required_backend\x18\x07 \x01(\x0e\x32\x16.kernel_env.v1.Backend\x12\x13\n\x0bkernelbench\x18\x08 \x01(\x08\x42\x07\n\x05_seed\";\n\x10\x45valuateResponse\x12\'\n\x07verdict\x18\x01 \x01(\x0b\x32\x16.kernel_env.v1.Verdict\"\xa0\x01\n\x13\x44\x65scribeTaskRequest\x12\'\n\x04task\x18\x01 \x01(\x0b\x32\x19.kernel_env.v1.KernelTask\x12\x12\n\nskip_audit\x18\x02 \x01(\x08\x12\x1a\n\x12skip_native_timing\x18\x03 \x01(\x08\x12\x30\n\x10required_backend\x18\x04 \x01(\x0e\x32\x16.kernel_env.v1.Backend\"K\n\x14\x44\x65scribeTaskResponse\x12\x33\n\x0b\x64\x65scription\x18\x01 \x01(\x0b\x32\x1e.kernel_env.v1.TaskDescription\"\x18\n\x16GetCapabilitiesRequest\"\x8c\x02\n\x03Gpu\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x1a\n\x12\x63ompute_capability\x18\x03 \x01(\r\x12\x14\n\x0cmemory_bytes\x18\x04 \x01(\x04\x12\x17\n\x0fmultiprocessors\x18\x05 \x01(\r\x12\x1b\n\x13shared_memory_bytes\x18\x06 \x01(\r\x12\x1d\n\x15\x62\x61ndwidth_bytes_per_s\x18\x07 \x01(\x01\x12\x16\n\x0eout_of_service\x18\x08 \x01(\t\x12\x16\n\x0el2_cache_bytes\x18\t \x01(\r\x12\"\n\x1athreads_per_multiprocessor\x18\n \x01(\r\x12\x10\n\x08\x63lock_hz\x18\x0b \x01(\x01\"\xc0\x01\n\x17GetCapabilitiesResponse\x12\'\n\x07\x62\x61\x63kend\x18\x01 \x01(\x0e\x32\x16.kernel_env.v1.Backend\x12 \n\x04gpus\x18\x02 \x03(\x0b\x32\x12.kernel_env.v1.Gpu\x12\x16\n\x0esandbox_layers\x18\x03 \x03(\t\x12\x15\n\rtorch_version\x18\x04 \x01(\t\x12\x16\n\x0etriton_version\x18\x05 \x01(\t\x12\x13\n\x0b\x63oncurrency\x18\x06 \x01(\r*^\n\x07\x42\x61\x63kend\x12\x17\n\x13\x42\x41\x43KEND_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x42\x41\x43KEND_GPU\x10\x01\x12\x17\n\x13\x42\x41\x43KEND_INTERPRETER\x10\x02\x12\x10\n\x0c\x42\x41\x43KEND_MOCK\x10\x03\x32\x9a\x02\n\x10\x45valuatorService\x12K\n\x08\x45valuate\x12\x1e.kernel_env.v1.EvaluateRequest\x1a\x1f.kernel_env.v1.EvaluateResponse\x12W\n\x0c\x44\x65scribeTask\x12\".kernel_env.v1.DescribeTaskRequest\x1a#.kernel_env.v1.DescribeTaskResponse\x12`\n\x0fGetCapabilities\x12%.kernel_env.v1.GetCapabilitiesRequest\x1a&.kernel_env.v1.GetCapabilitiesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'kernel_env.v1.evaluator_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_BACKEND']._serialized_start=1153
-  _globals['_BACKEND']._serialized_end=1247
+  _globals['_BACKEND']._serialized_start=1174
+  _globals['_BACKEND']._serialized_end=1268
   _globals['_EVALUATEREQUEST']._serialized_start=104
-  _globals['_EVALUATEREQUEST']._serialized_end=358
-  _globals['_EVALUATERESPONSE']._serialized_start=360
-  _globals['_EVALUATERESPONSE']._serialized_end=419
-  _globals['_DESCRIBETASKREQUEST']._serialized_start=422
-  _globals['_DESCRIBETASKREQUEST']._serialized_end=582
-  _globals['_DESCRIBETASKRESPONSE']._serialized_start=584
-  _globals['_DESCRIBETASKRESPONSE']._serialized_end=659
-  _globals['_GETCAPABILITIESREQUEST']._serialized_start=661
-  _globals['_GETCAPABILITIESREQUEST']._serialized_end=685
-  _globals['_GPU']._serialized_start=688
-  _globals['_GPU']._serialized_end=956
-  _globals['_GETCAPABILITIESRESPONSE']._serialized_start=959
-  _globals['_GETCAPABILITIESRESPONSE']._serialized_end=1151
-  _globals['_EVALUATORSERVICE']._serialized_start=1250
-  _globals['_EVALUATORSERVICE']._serialized_end=1532
+  _globals['_EVALUATEREQUEST']._serialized_end=379
+  _globals['_EVALUATERESPONSE']._serialized_start=381
+  _globals['_EVALUATERESPONSE']._serialized_end=440
+  _globals['_DESCRIBETASKREQUEST']._serialized_start=443
+  _globals['_DESCRIBETASKREQUEST']._serialized_end=603
+  _globals['_DESCRIBETASKRESPONSE']._serialized_start=605
+  _globals['_DESCRIBETASKRESPONSE']._serialized_end=680
+  _globals['_GETCAPABILITIESREQUEST']._serialized_start=682
+  _globals['_GETCAPABILITIESREQUEST']._serialized_end=706
+  _globals['_GPU']._serialized_start=709
+  _globals['_GPU']._serialized_end=977
+  _globals['_GETCAPABILITIESRESPONSE']._serialized_start=980
+  _globals['_GETCAPABILITIESRESPONSE']._serialized_end=1172
+  _globals['_EVALUATORSERVICE']._serialized_start=1271
+  _globals['_EVALUATORSERVICE']._serialized_end=1553
 # @@protoc_insertion_point(module_scope)

@@ -58,6 +58,7 @@ class EvaluateRequest(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     BASELINE_FIELD_NUMBER: _builtins.int
     REQUIRED_BACKEND_FIELD_NUMBER: _builtins.int
+    KERNELBENCH_FIELD_NUMBER: _builtins.int
     code: _builtins.str
     """A Python module that defines `ModelNew`; at most 256 KiB."""
     policy: _verdict_pb2.Policy.ValueType
@@ -68,6 +69,8 @@ class EvaluateRequest(_message.Message):
     baseline: _verdict_pb2.Baseline.ValueType
     required_backend: Global___Backend.ValueType
     """If set, an evaluator with another back end refuses the call as UNAVAILABLE."""
+    kernelbench: _builtins.bool
+    """Also judge it on KernelBench's terms, for `Verdict.kernelbench`. Not with `compile_only` or `backward`."""
     @_builtins.property
     def task(self) -> _task_pb2.KernelTask: ...
     def __init__(
@@ -80,10 +83,11 @@ class EvaluateRequest(_message.Message):
         seed: _builtins.int | None = ...,
         baseline: _verdict_pb2.Baseline.ValueType = ...,
         required_backend: Global___Backend.ValueType = ...,
+        kernelbench: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "seed", b"seed", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "baseline", b"baseline", "code", b"code", "compile_only", b"compile_only", "policy", b"policy", "required_backend", b"required_backend", "seed", b"seed", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "baseline", b"baseline", "code", b"code", "compile_only", b"compile_only", "kernelbench", b"kernelbench", "policy", b"policy", "required_backend", b"required_backend", "seed", b"seed", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015

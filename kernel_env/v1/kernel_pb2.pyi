@@ -167,6 +167,7 @@ class KernelState(_message.Message):
     FEEDBACK_TEMPLATE_SHA_FIELD_NUMBER: _builtins.int
     PRECISION_FIELD_NUMBER: _builtins.int
     BACKWARD_FIELD_NUMBER: _builtins.int
+    KERNELBENCH_FIELD_NUMBER: _builtins.int
     best_speedup: _builtins.float
     """Unset until a turn is timed."""
     policy: _verdict_pb2.Policy.ValueType
@@ -181,6 +182,8 @@ class KernelState(_message.Message):
     precision: _task_pb2.Precision.ValueType
     """As in KernelTask. The episode keeps them as it keeps the policy."""
     backward: _builtins.bool
+    kernelbench: _builtins.bool
+    """As in EvaluateRequest. The episode keeps it too."""
     @_builtins.property
     def history(self) -> _containers.RepeatedCompositeFieldContainer[Global___KernelAttempt]: ...
     def __init__(
@@ -195,10 +198,11 @@ class KernelState(_message.Message):
         feedback_template_sha: _builtins.str = ...,
         precision: _task_pb2.Precision.ValueType = ...,
         backward: _builtins.bool = ...,
+        kernelbench: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_best_speedup", b"_best_speedup", "best_speedup", b"best_speedup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_speedup", b"_best_speedup", "backward", b"backward", "baseline", b"baseline", "best_speedup", b"best_speedup", "feedback_template_sha", b"feedback_template_sha", "history", b"history", "own_task_source", b"own_task_source", "policy", b"policy", "precision", b"precision", "task_sha", b"task_sha"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_speedup", b"_best_speedup", "backward", b"backward", "baseline", b"baseline", "best_speedup", b"best_speedup", "feedback_template_sha", b"feedback_template_sha", "history", b"history", "kernelbench", b"kernelbench", "own_task_source", b"own_task_source", "policy", b"policy", "precision", b"precision", "task_sha", b"task_sha"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__best_speedup: _TypeAlias = _typing.Literal["best_speedup"]  # noqa: Y015
     _WhichOneofArgType__best_speedup: _TypeAlias = _typing.Literal["_best_speedup", b"_best_speedup"]  # noqa: Y015

@@ -487,6 +487,56 @@ class WorkloadResult(_message.Message):
 Global___WorkloadResult: _TypeAlias = WorkloadResult  # noqa: Y015
 
 @_typing.final
+class KernelBenchResult(_message.Message):
+    """What KernelBench's own evaluation would say of a candidate, on the task's first workload.
+    Shortcuts pass it, so never train on it.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORRECT_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    SPEEDUP_FIELD_NUMBER: _builtins.int
+    CANDIDATE_MS_FIELD_NUMBER: _builtins.int
+    REFERENCE_MS_FIELD_NUMBER: _builtins.int
+    correct: _builtins.bool
+    reason: _builtins.str
+    """Why it is not correct."""
+    speedup: _builtins.float
+    """The rest is set for a correct candidate on a GPU. It is `reference_ms` over `candidate_ms`."""
+    candidate_ms: _builtins.float
+    """Both are means, with TF32 as PyTorch leaves it: on for cuDNN, and off for matmuls."""
+    reference_ms: _builtins.float
+    """Eager PyTorch's time."""
+    def __init__(
+        self,
+        *,
+        correct: _builtins.bool = ...,
+        reason: _builtins.str = ...,
+        speedup: _builtins.float | None = ...,
+        candidate_ms: _builtins.float | None = ...,
+        reference_ms: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_candidate_ms", b"_candidate_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "candidate_ms", b"candidate_ms", "reference_ms", b"reference_ms", "speedup", b"speedup"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_candidate_ms", b"_candidate_ms", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "candidate_ms", b"candidate_ms", "correct", b"correct", "reason", b"reason", "reference_ms", b"reference_ms", "speedup", b"speedup"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__candidate_ms: _TypeAlias = _typing.Literal["candidate_ms"]  # noqa: Y015
+    _WhichOneofArgType__candidate_ms: _TypeAlias = _typing.Literal["_candidate_ms", b"_candidate_ms"]  # noqa: Y015
+    _WhichOneofReturnType__reference_ms: _TypeAlias = _typing.Literal["reference_ms"]  # noqa: Y015
+    _WhichOneofArgType__reference_ms: _TypeAlias = _typing.Literal["_reference_ms", b"_reference_ms"]  # noqa: Y015
+    _WhichOneofReturnType__speedup: _TypeAlias = _typing.Literal["speedup"]  # noqa: Y015
+    _WhichOneofArgType__speedup: _TypeAlias = _typing.Literal["_speedup", b"_speedup"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__candidate_ms) -> _WhichOneofReturnType__candidate_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reference_ms) -> _WhichOneofReturnType__reference_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__speedup) -> _WhichOneofReturnType__speedup | None: ...
+
+Global___KernelBenchResult: _TypeAlias = KernelBenchResult  # noqa: Y015
+
+@_typing.final
 class Verdict(_message.Message):
     """The judgement of one candidate. A bad kernel is a verdict; a failed service is a status.
     Over several workloads, times and the speedup are geometric means, and `profile` is the first one's.
@@ -515,6 +565,8 @@ class Verdict(_message.Message):
     FLOOR_MS_FIELD_NUMBER: _builtins.int
     FLOOR_SHARE_FIELD_NUMBER: _builtins.int
     BOUND_FIELD_NUMBER: _builtins.int
+    KERNELBENCH_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
     stage: Global___Stage.ValueType
     correct: _builtins.bool
     feedback: _builtins.str
@@ -549,6 +601,10 @@ class Verdict(_message.Message):
     """`floor_ms` over `candidate_ms`, and at most 1. Over several workloads, the geometric mean of their shares."""
     bound: Global___Bound.ValueType
     """Over several workloads, the first one's."""
+    refusal: _builtins.str
+    """Only beside `kernelbench`: why the task allows no verdict of our own, which is otherwise the status
+    FAILED_PRECONDITION. There is then no stage, and `correct` says nothing.
+    """
     @_builtins.property
     def narrow_floats(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Floats narrower than the task's that the candidate uses. Only POLICY_ANY lets them by."""
@@ -562,6 +618,10 @@ class Verdict(_message.Message):
     @_builtins.property
     def workloads(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkloadResult]:
         """For a task with several workloads: those that were judged, up to the first that failed."""
+
+    @_builtins.property
+    def kernelbench(self) -> Global___KernelBenchResult:
+        """Set if the request has `kernelbench`. No other field depends on it."""
 
     def __init__(
         self,
@@ -587,10 +647,12 @@ class Verdict(_message.Message):
         floor_ms: _builtins.float | None = ...,
         floor_share: _builtins.float | None = ...,
         bound: Global___Bound.ValueType = ...,
+        kernelbench: Global___KernelBenchResult | None = ...,
+        refusal: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_floor_ms", b"_floor_ms", "_floor_share", b"_floor_share", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "floor_ms", b"floor_ms", "floor_share", b"floor_share", "reference_ms", b"reference_ms", "speedup", b"speedup", "timings", b"timings", "triton_share", b"triton_share"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_floor_ms", b"_floor_ms", "_floor_share", b"_floor_share", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "floor_ms", b"floor_ms", "floor_share", b"floor_share", "kernelbench", b"kernelbench", "reference_ms", b"reference_ms", "speedup", b"speedup", "timings", b"timings", "triton_share", b"triton_share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_floor_ms", b"_floor_ms", "_floor_share", b"_floor_share", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "bound", b"bound", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "correct", b"correct", "feedback", b"feedback", "floor_ms", b"floor_ms", "floor_share", b"floor_share", "gpu_id", b"gpu_id", "narrow_floats", b"narrow_floats", "profile", b"profile", "reference_ms", b"reference_ms", "seed", b"seed", "speedup", b"speedup", "stage", b"stage", "suspicious", b"suspicious", "timings", b"timings", "trials", b"trials", "triton_share", b"triton_share", "triton_version", b"triton_version", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms", "_candidate_ms", b"_candidate_ms", "_compiled_reference_ms", b"_compiled_reference_ms", "_floor_ms", b"_floor_ms", "_floor_share", b"_floor_share", "_reference_ms", b"_reference_ms", "_speedup", b"_speedup", "_triton_share", b"_triton_share", "bandwidth_floor_ms", b"bandwidth_floor_ms", "bound", b"bound", "candidate_ms", b"candidate_ms", "compiled_reference_ms", b"compiled_reference_ms", "correct", b"correct", "feedback", b"feedback", "floor_ms", b"floor_ms", "floor_share", b"floor_share", "gpu_id", b"gpu_id", "kernelbench", b"kernelbench", "narrow_floats", b"narrow_floats", "profile", b"profile", "reference_ms", b"reference_ms", "refusal", b"refusal", "seed", b"seed", "speedup", b"speedup", "stage", b"stage", "suspicious", b"suspicious", "timings", b"timings", "trials", b"trials", "triton_share", b"triton_share", "triton_version", b"triton_version", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bandwidth_floor_ms: _TypeAlias = _typing.Literal["bandwidth_floor_ms"]  # noqa: Y015
     _WhichOneofArgType__bandwidth_floor_ms: _TypeAlias = _typing.Literal["_bandwidth_floor_ms", b"_bandwidth_floor_ms"]  # noqa: Y015

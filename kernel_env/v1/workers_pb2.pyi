@@ -534,6 +534,7 @@ class JudgeJob(_message.Message):
     TUNE_ONLY_FIELD_NUMBER: _builtins.int
     UNTIMED_FIELD_NUMBER: _builtins.int
     CHECK_ONLY_FIELD_NUMBER: _builtins.int
+    KERNELBENCH_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
     reference_ms: _builtins.float
     """The reference's time, from which the candidate's deadline follows."""
@@ -545,6 +546,8 @@ class JudgeJob(_message.Message):
     """Run only the first trial, and time nothing."""
     check_only: _builtins.bool
     """Run all trials, and time nothing."""
+    kernelbench: _builtins.bool
+    """Check and time it as KernelBench does, in place of the trials."""
     @_builtins.property
     def task(self) -> _plan_pb2.Plan: ...
     @_builtins.property
@@ -577,10 +580,11 @@ class JudgeJob(_message.Message):
         tune_only: _builtins.bool = ...,
         untimed: _builtins.bool = ...,
         check_only: _builtins.bool = ...,
+        kernelbench: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "runs", b"runs", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "check_only", b"check_only", "effects", b"effects", "kernels", b"kernels", "launches_may_be_idle", b"launches_may_be_idle", "reference_ms", b"reference_ms", "runs", b"runs", "seed", b"seed", "substitutions", b"substitutions", "task", b"task", "trials", b"trials", "tune_only", b"tune_only", "untimed", b"untimed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate", b"candidate", "check_only", b"check_only", "effects", b"effects", "kernelbench", b"kernelbench", "kernels", b"kernels", "launches_may_be_idle", b"launches_may_be_idle", "reference_ms", b"reference_ms", "runs", b"runs", "seed", b"seed", "substitutions", b"substitutions", "task", b"task", "trials", b"trials", "tune_only", b"tune_only", "untimed", b"untimed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -662,7 +666,7 @@ class Measurement(_message.Message):
     def profile(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.StepProfile]: ...
     @_builtins.property
     def reference_ms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """The reference's time in each trial."""
+        """The reference's time in each trial. For `kernelbench`, its one mean."""
 
     def __init__(
         self,

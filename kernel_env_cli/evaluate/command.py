@@ -11,7 +11,7 @@ from kernel_env_cli.failures import EXIT_INTERRUPTED
 from kernel_env_cli.services import with_service_flags
 
 
-@with_service_flags(*JUDGING_FLAGS, *EVALUATOR_FLAGS)
+@with_service_flags(*JUDGING_FLAGS, "protocol", *EVALUATOR_FLAGS)
 def evaluate(
     services: ServiceOptions,
     task: Annotated[str | None, Argument(metavar="TASK", help="A task's id, or its file.")] = None,
@@ -53,6 +53,8 @@ def evaluate(
 
     configure_logging("warning", as_json=False)
     template = request_template(services)
+    if template.kernelbench and compile_only:
+        raise typer.BadParameter("--protocol needs the kernels to run: leave out --compile-only")
     template.MergeFrom(EvaluateRequest(compile_only=compile_only, seed=seed))
     settings = Settings(services, template, audit=not (skip_audit or compile_only), as_json=as_json)
     one = Submission(task or "", candidate or "")

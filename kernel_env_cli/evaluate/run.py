@@ -15,7 +15,7 @@ from kernel_env.v1.evaluator_pb2 import EvaluateRequest
 from kernel_env.v1.verdict_pb2 import STAGE_COMPILED
 from kernel_env.verdicts import stage_name
 from kernel_env_cli.evaluate.flaws import timing_note
-from kernel_env_cli.evaluate.output import as_json_line, as_row, printable
+from kernel_env_cli.evaluate.output import as_json_line, as_row, kernelbench_note, printable
 from kernel_env_cli.evaluate.submissions import Sources
 from kernel_env_cli.evaluate.verdict_requests import Answer, VerdictRequests
 from kernel_env_cli.evaluators import open_evaluator
@@ -53,7 +53,9 @@ async def evaluate_one(submission: Submission, settings: Settings) -> int:
         answer = await VerdictRequests(evaluator, settings.audit).answer(request)
         result = answer.result
         if settings.as_json:
-            print(as_json_line(submission, result, answer.findings), flush=True)
+            print(as_json_line(submission, answer), flush=True)
+        elif answer.kernelbench is not None:
+            print(printable(kernelbench_note(answer.kernelbench)), flush=True)
         if isinstance(result, str):
             _tell(f"error: {result}")
             return EXIT_ERROR
@@ -71,6 +73,7 @@ async def evaluate_batch(path: Path, settings: Settings) -> int:
     sources = Sources(settings.services.task_paths, path.parent)
     show = as_json_line if settings.as_json else as_row
     outcomes: Counter[str] = Counter()
+    for_kernelbench: Counter[bool] = Counter()
     async with open_evaluator(settings.services, sources.owns) as evaluator:
         capabilities = await evaluator.capabilities()
         # Twice the slots keeps the evaluator fed without filling a queue that others share.
@@ -89,8 +92,9 @@ async def evaluate_batch(path: Path, settings: Settings) -> int:
                 advance()
                 while (printed := outcomes.total()) in finished:
                     answer = finished.pop(printed)
-                    print(show(submissions[printed], answer.result, answer.findings), flush=True)
+                    print(show(submissions[printed], answer), flush=True)
                     outcomes[_outcome(answer)] += 1
+                    for_kernelbench[answer.kernelbench is not None and answer.kernelbench.correct] += 1
                 # A bad line is answered without any waiting. Many in a row must not starve the event loop.
                 await asyncio.sleep(0)
 
@@ -100,6 +104,8 @@ async def evaluate_batch(path: Path, settings: Settings) -> int:
                     workers.create_task(work())
         seconds = time.monotonic() - started
     counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
+    if settings.template.kernelbench:
+        counts += f"; {for_kernelbench[True]} correct on KernelBench's terms"
     _tell(f"{len(submissions)} candidates in {seconds:.1f} s: {counts}. Judged by {judged_by(capabilities)}.")
     return EXIT_ERROR if outcomes["error"] or outcomes["on a flawed task"] else 0
 

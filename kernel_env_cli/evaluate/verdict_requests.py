@@ -13,7 +13,8 @@ from kernel_env.server.shared_work import SharedWork
 from kernel_env.task_text import task_digest
 from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest, EvaluateRequest
 from kernel_env.v1.task_pb2 import Finding, KernelTask
-from kernel_env.v1.verdict_pb2 import Verdict
+from kernel_env.v1.verdict_pb2 import KernelBenchResult, Verdict
+from kernel_env.verdicts import require_kernelbench
 from kernel_env_cli.evaluate.flaws import why_no_verdict
 
 # Time for an evaluator to restart.
@@ -29,6 +30,8 @@ class Answer:
     result: Verdict | str
     # What the audit found in its task.
     findings: Sequence[Finding] = ()
+    # Under --protocol kernelbench, also where our own judge gives no verdict.
+    kernelbench: KernelBenchResult | None = None
 
 
 class VerdictRequests:
@@ -45,14 +48,18 @@ class VerdictRequests:
         """Raises `StatusError` if the evaluator gives no verdict, or no audit to go with it."""
         task = request.task
         findings = self._findings.get(_key(task)) if self._audit else ()
-        if findings and (refusal := why_no_verdict(task.id, findings)):
+        if findings and not request.kernelbench and (refusal := why_no_verdict(task.id, findings)):
             return Answer(refusal, findings)
         # Not after the audit but beside it: the CPUs record and compile while the GPU runs the task.
         verdict = asyncio.create_task(self._retrying(lambda: self._evaluator.evaluate(request)))
         try:
             if findings is None:
                 findings = await self._auditing.result(_key(task), lambda: self._audit_task(task))
-            return Answer(why_no_verdict(task.id, findings) or await verdict, findings)
+            refusal = why_no_verdict(task.id, findings)
+            if not request.kernelbench:
+                return Answer(refusal or await verdict, findings)
+            require_kernelbench(both := await verdict)
+            return Answer(refusal or both.refusal or both, findings, both.kernelbench)
         finally:
             verdict.cancel()
             await asyncio.gather(verdict, return_exceptions=True)

@@ -25,7 +25,7 @@ from kernel_env.server.serving import ServerOptions, check_port
 from kernel_env.service_options import MOCK, NO_EVALUATOR, ServiceOptions
 from kernel_env.v1.evaluator_pb2 import BACKEND_GPU
 from kernel_env.wire import EVALUATOR_PORT, is_loopback
-from kernel_env_cli.evaluators import baseline_of, open_evaluator, policy_of, precision_of
+from kernel_env_cli.evaluators import baseline_of, open_evaluator, policy_of, precision_of, wants_kernelbench
 from kernel_env_cli.serve.options import ServeOptions
 
 _POOL_POLL_S = 0.5
@@ -101,6 +101,7 @@ def _env_options(deployment: Deployment) -> EnvOptions:
         policy=policy_of(services),
         baseline=baseline_of(services),
         precision=precision_of(services),
+        kernelbench=wants_kernelbench(services),
         # No client could find a service on a free port again, so its episodes need not outlast it.
         store=services.store or (default_store_path(port) if port else None),
     )

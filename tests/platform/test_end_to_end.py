@@ -1,5 +1,6 @@
 """The README's first screen as it is written, and all else here that needs the real evaluator."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -15,7 +16,9 @@ from kernel_env.env_client import EnvClient
 from kernel_env.errors import SetupError
 from kernel_env.local import ServiceOptions, env_address, local_services
 from kernel_env.v1.verdict_pb2 import BASELINE_EAGER
+from tests.evaluator.support import LAUNCH, candidate, task
 from tests.platform.helpers import ROOT, cli
+from tests.report.conftest import endpoint  # noqa: F401
 
 needs_grpcurl = pytest.mark.skipif(
     not shutil.which("grpcurl"), reason="needs grpcurl, which `make test` gets from conda-forge"
@@ -86,6 +89,26 @@ def test_evaluate_gives_no_verdict_on_a_task_whose_output_is_constant(services, 
     result = cli("evaluate", tmp_path / "zero.py", solution, "--evaluator", services.evaluator)
     assert (result.returncode, result.stdout) == (2, "")
     assert "can't be told apart (constant output" in result.stderr
+
+
+def test_kernelbench_scores_a_task_that_we_refuse_and_a_resumed_run_keeps_that(services, tmp_path, endpoint):  # noqa: F811
+    (tmp_path / "level2").mkdir()
+    (zero := tmp_path / "level2/zero.py").write_text(task("return x * 0").source)
+    (zeros := tmp_path / "zeros.txt").write_text(candidate(LAUNCH + "return y * 0"))
+    flags = ["--evaluator", services.evaluator, "--protocol", "kernelbench"]
+    result = cli("evaluate", zero, zeros, "--json", *flags)
+    row = json.loads(result.stdout)
+    assert (result.returncode, row["correct"], row["kernelbench"]["correct"]) == (2, None, True)
+
+    endpoint.answer = lambda request: zeros.read_text()
+    flags += ["--tasks", zero, "--base-url", endpoint.url, "--model", "fake", "--out", tmp_path / "run"]
+    for _ in range(2):
+        result = cli("baseline", *flags)
+        assert result.returncode == 0, result.stderr
+        assert re.search(r"Correct +100.0% \(.*\) +0.0%", result.stdout)
+    assert len(endpoint.requests) == 1
+    episode = json.loads((tmp_path / "run/episodes.jsonl").read_text())
+    assert "does not depend on its inputs" in episode["error"]
 
 
 def test_the_env_service_says_what_judges(services):

@@ -5,12 +5,15 @@ from collections.abc import Iterator
 
 from trainer.report.overview import count
 from trainer.report.run import Comparison, Run
+from trainer.run.kernelbench import SideBySide
 from trainer.summary import Summary
 
 
 def summary_notices(summary: Summary) -> Iterator[str]:
     """Those that a summary alone shows."""
-    if not summary.complete:
+    if summary.kernelbench:
+        yield from _kernelbench_notices(summary.kernelbench)
+    elif not summary.complete:
         yield _incomplete(summary)
     if summary.trained_tasks:
         yield (
@@ -62,10 +65,26 @@ def _incomplete(summary: Summary) -> str:
     )
 
 
+def _kernelbench_notices(both: SideBySide) -> Iterator[str]:
+    tables = "the KernelBench tables"
+    if both.missing:
+        yield (
+            f"Incomplete: {both.missing:,} of {count(both.episodes, 'episode')} met an error or were not played. "
+            f"They count as wrong in {tables}, which may be too low, and in no other figure."
+        )
+    if both.refused:
+        yield (
+            f"In {count(both.refused, 'episode')}, kernel-env can't tell right from wrong on the task. "
+            f"Those count as wrong in its column of {tables}, and in no other figure."
+        )
+
+
 def _episode_notices(run: Run) -> Iterator[str]:
     if suspicious := sum(turn.suspicious for episode in run.episodes for turn in episode.turns):
         yield f"{count(suspicious, 'kernel')} marked suspicious: over 10x, or under the bandwidth floor."
-    if errors := Counter(episode.error for episode in run.episodes if episode.error is not None):
+    if errors := Counter(
+        episode.error for episode in run.episodes if episode.error and not episode.is_settled
+    ):
         [(commonest, _)] = errors.most_common(1)
         faults = count(errors.total(), "episode")
         yield f"{faults} ended in a fault that was not the model's. Most often: {commonest[:200]}"

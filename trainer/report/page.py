@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from trainer.report import charts, line_chart, overview, tables
+from trainer.report.kernelbench import kernelbench_tables
 from trainer.report.kernels import file_names
 from trainer.report.notices import notices
 from trainer.report.run import Comparison, Run
@@ -49,6 +50,7 @@ def write_page(comparison: Comparison, path: Path) -> None:
         runs=runs,
         notices=list(notices(comparison)),
         figures=overview.figures([run.summary for run in runs], comparable=comparison.comparable),
+        kernelbench_tables=kernelbench_tables(named),
         level_table=tables.level_table(named),
         pass_table=tables.pass_table(named),
         turn_table=tables.turn_table(named),

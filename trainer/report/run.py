@@ -15,6 +15,7 @@ from trainer.report.kernels import BestKernel, keep_best
 from trainer.report.transcripts import transcript
 from trainer.run.episodes import Episode, count_unplayed
 from trainer.run.judge import Judge, backend_of
+from trainer.run.kernelbench import side_by_side
 from trainer.run.record import run_settings
 from trainer.run.trained_tasks import TaskKey, trained_tasks
 from trainer.summary import Summary, summarize
@@ -55,8 +56,9 @@ class Run:
 
     @cached_property
     def summary(self) -> Summary:
-        """Of the counted episodes."""
-        return summarize(self.counted, unplayed=self.unplayed)
+        """Of the counted episodes. KernelBench's figures leave out no task, so they are of all."""
+        summary = summarize(self.counted, unplayed=self.unplayed)
+        return replace(summary, kernelbench=side_by_side(self.episodes, self.unplayed))
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ def _turn(turn: LoggedTurn, kept_share: float) -> dict[str, object]:
         "reward": turn.reward,
         "rewardParts": turn.reward_parts,
         "speedup": turn.speedup,
+        "kernelbench": turn.kernelbench and asdict(turn.kernelbench),
         "truncated": turn.truncated,
         "suspicious": turn.suspicious,
         "finishReason": turn.finish_reason,

@@ -58,6 +58,14 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
+class KernelBenchResult:
+    """What KernelBench would say of a kernel."""
+
+    correct: StrictBool
+    speedup: Annotated[_Number, Field(ge=0)] | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class LoggedTurn:
     """One reply of the model, and what the environment made of it."""
 
@@ -81,6 +89,9 @@ class LoggedTurn:
     code_sha: str = ""
     suspicious: StrictBool = False
     gpu_id: str = ""
+    # These two only under `--protocol kernelbench`. With a refusal, our own judge gave no stage.
+    kernelbench: KernelBenchResult | None = None
+    refusal: str = ""
     # The rest of the typed observation, as protobuf's JSON.
     detail: dict[str, Any] = field(default_factory=dict)
 
@@ -159,7 +170,7 @@ class Episode:
         """One turn longer. A verdict from another back end than the episode's judge is an error instead."""
         if self.judge and (backend := backend_of(turn.gpu_id)) not in ("", self.judge.backend):
             return self.with_error(f"the evaluator changed from {self.judge.backend} to {backend} mid-run")
-        return replace(self, turns=(*self.turns, turn))
+        return replace(self, turns=(*self.turns, turn), error=turn.refusal or self.error)
 
     def with_error(self, error: str) -> Self:
         """Marked with a fault that was not the model's, so that it is not scored."""
@@ -177,6 +188,7 @@ class Episode:
                 speedup=turn.speedup,
                 suspicious=turn.suspicious,
                 gpu_id=turn.gpu_id,
+                kernelbench=turn.kernelbench,
             )
             for turn in self.turns
         )
@@ -186,6 +198,16 @@ class Episode:
     def level(self) -> str:
         """The difficulty. Where none is logged, an id such as `level1/19_ReLU` shows it."""
         return self.difficulty or (found[0] if (found := re.match(r"level\d+(?=/)", self.task_id)) else "")
+
+    @property
+    def kernelbench(self) -> KernelBenchResult | None:
+        """KernelBench's result for the first attempt, which is the only one that it allows."""
+        return self.turns[0].kernelbench if self.turns else None
+
+    @property
+    def is_settled(self) -> bool:
+        """It needs no second try: it has no error, or KernelBench scored a task that our judge refuses."""
+        return self.error is None or self.kernelbench is not None
 
     @property
     def rewards(self) -> list[float]:
@@ -251,12 +273,16 @@ def _verdict_fields(judged: KernelObservation) -> dict[str, Any]:
     # The feedback is not kept twice.
     rest = MessageToDict(verdict, preserving_proto_field_name=True)
     rest.pop("feedback", None)
+    theirs = verdict.kernelbench
+    result = KernelBenchResult(theirs.correct, theirs.speedup if theirs.HasField("speedup") else None)
     return {
-        "stage": stage_name(verdict.stage),
+        "stage": None if verdict.refusal else stage_name(verdict.stage),
         "speedup": verdict.speedup if verdict.HasField("speedup") else None,
         "code": judged.code,
         "code_sha": judged.code_sha,
         "suspicious": verdict.suspicious,
         "gpu_id": verdict.gpu_id,
+        "kernelbench": result if verdict.HasField("kernelbench") else None,
+        "refusal": verdict.refusal,
         "detail": {"verdict": rest},
     }

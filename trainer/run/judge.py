@@ -35,6 +35,8 @@ class Judge:
     precision: str = ""
     # Gradients were checked too, and forward plus backward was timed.
     backward: bool = False
+    # Each verdict has a second result, on KernelBench's terms.
+    kernelbench: bool = False
 
     @classmethod
     def of(cls, described: DescribeEnvironmentResponse) -> Self | None:
@@ -51,6 +53,7 @@ class Judge:
             baseline=Baseline.Name(described.baseline).removeprefix("BASELINE_").lower(),
             precision=(cast or _OWN_DTYPES) + _TF32 if backend == GPU else cast,
             backward=described.backward,
+            kernelbench=described.kernelbench,
         )
 
     @property
@@ -72,7 +75,10 @@ class Judge:
         }
         name = _STAND_INS.get(self.backend) or self.card or "a GPU that the log does not name"
         stated = [f"{label} {value}" for label, value in facts.items() if value]
-        return "; ".join([name, *stated, *["forward and backward"] * self.backward])
+        stated += ["forward and backward"] * self.backward + [
+            "also on KernelBench's terms"
+        ] * self.kernelbench
+        return "; ".join([name, *stated])
 
 
 def backend_of(gpu_id: str) -> str:

@@ -33,6 +33,11 @@ def pass_at_k(correct: ByTask[bool]) -> dict[int, list[float]]:
     }
 
 
+def beats(speedup: float, p: float) -> bool:
+    """Whether a correct kernel counts in fast_p. In fast_0 all do, timed or not."""
+    return p == 0 or speedup > p
+
+
 def share_interval(scores: ByTask[float], trials: float | None = None) -> Interval:
     """Wilson's interval for the mean of scores from 0 to 1, such as whether each episode was correct.
 

@@ -49,18 +49,18 @@ def _resume(
     log: Path, earlier: list[Episode], wanted: dict[str, object], count: int, check: Check
 ) -> list[Episode]:
     record = log.with_name(SCORING_SETTINGS)
-    if all(episode.error is not None or not episode.turns for episode in earlier):
+    if all(not episode.is_settled or not episode.turns for episode in earlier):
         # No reply was scored, as after a mistyped model or --max-tokens, so the run may start afresh.
         write_record(record, wanted)
         log.write_bytes(b"")
         return []
     # Earlier releases kept no digest of the tasks' content.
     refuse_changes(record, wanted, ignore=_NOT_COMPARED, if_recorded=["task_content"])
-    check(episode for episode in read_episodes(log) if episode.error is None)
+    check(episode for episode in read_episodes(log) if episode.is_settled)
     write_record(record, wanted)
 
     def stays(episode: Episode) -> bool:
-        return episode.error is None or (episode.index or 0) >= count
+        return episode.is_settled or (episode.index or 0) >= count
 
     if not all(map(stays, earlier)):
         keep_episodes(log, stays)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
-from evaluator_service.judge import audit, compare
+from evaluator_service.judge import audit, compare, kernelbench
 from evaluator_service.judge.candidate import Candidate
 from evaluator_service.judge.idleness import IdlenessCheck
 from evaluator_service.judge.judge import Judge, OverflowCheck
@@ -83,6 +83,11 @@ class GpuBench:
         judge, launcher = Judge(job, reference), GpuLauncher(job, self.device)
         try:
             with self._blaming_hogs(job, launcher), contextlib.closing(launcher):
+                if job.kernelbench:
+                    with self.device.spares.paused_for_a_series():
+                        measurement = kernelbench.check_and_time(job, self.device, launcher)
+                        health.require_quiet(self.device)
+                    return Judgement(measurement=measurement)
                 candidate = Candidate(job, reference, self.device, launcher)
                 self._rehearse(job, candidate, judge, launcher)
                 if job.tune_only:

@@ -30,7 +30,7 @@ class GpuDevice(Device):
 
     @override
     def allow_tf32(self, allowed: bool) -> None:
-        torch.backends.cuda.matmul.allow_tf32 = allowed
+        torch.backends.cuda.matmul.allow_tf32 = allowed and not self._has_exact_matmuls
         torch.backends.cudnn.allow_tf32 = allowed
 
     @override

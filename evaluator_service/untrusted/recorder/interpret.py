@@ -10,6 +10,7 @@ import triton
 from triton.runtime.errors import InterpreterError
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from evaluator_service.judge import kernelbench
 from evaluator_service.judge.candidate import Candidate
 from evaluator_service.judge.idleness import IdlenessCheck
 from evaluator_service.judge.judge import Judge
@@ -75,6 +76,8 @@ def interpret(job: JudgeJob, launches: dict[bytes, PythonLaunch]) -> Interpreted
     with torch.inference_mode():
         device = Device()
         device.build_model = build_model
+        if job.kernelbench:
+            return _on_kernelbench_terms(job, device, _InterpreterLauncher(launches))
         reference = Reference(job.task, device, [effect.reference for effect in job.effects])
         candidate = Candidate(job, reference, device, _InterpreterLauncher(launches))
         # This judge only chooses the draws. The runner's, which is trusted, chooses the same and decides.
@@ -90,4 +93,14 @@ def interpret(job: JudgeJob, launches: dict[bytes, PythonLaunch]) -> Interpreted
                     return runs
                 idleness.after(draw, run)
             idleness.conclude()
+    return runs
+
+
+def _on_kernelbench_terms(job: JudgeJob, device: Device, launcher: _InterpreterLauncher) -> InterpretedRuns:
+    runs = InterpretedRuns()
+    candidate = kernelbench.PlainCandidate(
+        job, kernelbench.PlainReference(job.task, device), device, launcher
+    )
+    for draw in kernelbench.draws_of(job):
+        runs.outputs[draw.seed].tensors.extend(map(tensors.to_bytes, candidate.outputs(draw)))
     return runs

@@ -41,6 +41,11 @@ function copyButton(code) {
   return button;
 }
 
+function kernelbenchOutcome({ correct, speedup }) {
+  if (!correct) return "wrong";
+  return speedup === null ? "correct" : formatSpeedup(speedup);
+}
+
 // `earlier` is the last turn before this one that had code, as { number, code }.
 function turnCard(turn, number, outcome, earlier) {
   const views = new Map();
@@ -63,7 +68,7 @@ function turnCard(turn, number, outcome, earlier) {
     noteInAddress({ [`view${number}`]: name !== tabs[0].textContent && name });
   }
   show(views.has(address(`view${number}`)) ? address(`view${number}`) : tabs[0].textContent);
-  const { usage, finishReason } = turn;
+  const { usage, finishReason, kernelbench } = turn;
   const parts = Object.entries(turn.rewardParts).map(([name, score]) => `${name} ${formatReward(score)}`);
   const head = element(
     "div",
@@ -75,6 +80,7 @@ function turnCard(turn, number, outcome, earlier) {
     parts.length > 1 && muted(`(${parts.join(", ")})`),
     turn.truncated && flag("cut off"),
     turn.suspicious && flag("suspicious"),
+    kernelbench && muted(`KernelBench: ${kernelbenchOutcome(kernelbench)}`),
     usage && muted(`${formatCount(usage.prompt_tokens)} tokens in, ${formatCount(usage.completion_tokens)} out`),
     finishReason && finishReason !== "stop" && muted(`finish_reason ${finishReason}`),
     element("span", { class: "tabs" }, tabs.length > 1 && tabs, turn.code && copyButton(turn.code)),
