@@ -34,7 +34,9 @@ def with_weight(draw, result="y * self.w"):
         pytest.param(RELU, candidate("return torch.relu(x) * 2"), "format", "", id="a kernel never launched"),
         pytest.param(RELU, candidate("return x * 2", top=""), "format", "no @triton.jit", id="no kernel"),
         pytest.param(RELU, candidate(LAUNCH + "return y.double()"), "correctness", "float64", id="a dtype"),
-        pytest.param(RELU, candidate(LAUNCH + "return y * y.max().item()"), "format", "item", id="no record"),
+        pytest.param(
+            RELU, candidate(LAUNCH + "return y * y.max().item()"), "runtime", "item", id="no record"
+        ),
         pytest.param(
             SCALED, with_weight("torch.rand(32)"), "checked", "0.0001", id="weights drawn otherwise"
         ),
@@ -81,7 +83,7 @@ def test_every_piece_of_an_output_is_held_to_allclose(monkeypatch, want, got, is
 
 
 class NotedDevice(Device):
-    """Sets torch's real flags as a GPU does. Its runs take 1, 2, 3, ... ms, and note those flags."""
+    """Sets torch's real flags as a GPU does. Its runs take 1, 2, 3, ... µs, and note those flags."""
 
     allow_tf32 = GpuDevice.allow_tf32
 
@@ -92,19 +94,18 @@ class NotedDevice(Device):
     def time(self, owner, steps, run):
         run(lambda done: None)
         self.flags.append((torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32))
-        return float(len(self.flags))
+        return len(self.flags) / 1000
 
 
 def test_each_side_gets_the_mean_of_a_hundred_runs_with_exact_matmuls(service, monkeypatch):
     monkeypatch.setattr(kernelbench, "TIMING_BUDGET_S", 1000)
-    for backend in torch.backends.cuda.matmul, torch.backends.cudnn:
-        monkeypatch.setattr(backend, "allow_tf32", backend.allow_tf32)
     device = NotedDevice()
     measured = judged_here(service, RELU, candidate("return x + x"), device)
-    assert (measured.candidate_ms, *measured.reference_ms) == (53.5, 103 + 53.5)
+    assert (measured.candidate_ms, *measured.reference_ms) == pytest.approx((0.0535, 0.103 + 0.0535))
     assert set(device.flags) == {(False, True)}
     device.allow_tf32(True)
     assert torch.backends.cuda.matmul.allow_tf32
+    torch.backends.cuda.matmul.allow_tf32 = False
 
 
 @pytest.mark.parametrize(("candidate_ms", "speedup"), [(1.2296, 1.0), (0.615, 2.0), (0, 410)])

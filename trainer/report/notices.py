@@ -69,7 +69,7 @@ def _kernelbench_notices(both: SideBySide) -> Iterator[str]:
     tables = "the KernelBench tables"
     if both.missing:
         yield (
-            f"Incomplete: {both.missing:,} of {count(both.episodes, 'episode')} met an error or were not played. "
+            f"Incomplete: {both.missing:,} of {count(both.episodes, 'episode')} have no result. "
             f"They count as wrong in {tables}, which may be too low, and in no other figure."
         )
     if both.refused:
@@ -82,9 +82,7 @@ def _kernelbench_notices(both: SideBySide) -> Iterator[str]:
 def _episode_notices(run: Run) -> Iterator[str]:
     if suspicious := sum(turn.suspicious for episode in run.episodes for turn in episode.turns):
         yield f"{count(suspicious, 'kernel')} marked suspicious: over 10x, or under the bandwidth floor."
-    if errors := Counter(
-        episode.error for episode in run.episodes if episode.error and not episode.is_settled
-    ):
+    if errors := Counter(episode.error or "" for episode in run.episodes if not episode.is_settled):
         [(commonest, _)] = errors.most_common(1)
         faults = count(errors.total(), "episode")
         yield f"{faults} ended in a fault that was not the model's. Most often: {commonest[:200]}"

@@ -51,7 +51,7 @@ def side_by_side(played: Sequence[Episode], unplayed: int) -> SideBySide | None:
     if not played or not all(episode.judge and episode.judge.kernelbench for episode in played):
         return None
     levels = sorted({episode.level for episode in played} - {""})
-    # The log has no level for an episode that was never played, and without those a level would score too high.
+    # The log has no level for an unplayed episode, and without those a level would score too high.
     by_level = {
         level: _both([episode for episode in played if episode.level == level], 0)
         for level in (() if unplayed else levels)
