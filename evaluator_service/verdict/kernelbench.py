@@ -31,7 +31,7 @@ from kernel_env.verdicts import MAX_FEEDBACK_CHARS
 
 # Two CUDA events are about this far apart with nothing between them, as for a call that returns its input.
 LEAST_MS = 0.003
-_KERNEL_DECORATOR = re.compile(r"^\s*@triton\.(jit|autotune)", re.MULTILINE)
+_KERNEL_DECORATOR = re.compile(r"^[ \t]*@triton\.(jit|autotune)", re.MULTILINE)
 
 
 async def beside(own: Awaitable[Verdict], proceedings: Proceedings, submission: Submission) -> Verdict:
