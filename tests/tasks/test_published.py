@@ -311,3 +311,9 @@ def test_arithmetic_agrees_with_python():
         operators = [choose(["+", "-", "*", "/", "//", "%", "<", "==", ">="]) for _ in range(3)]
         text = "-a {} b ** 2 {} (3 + a) {} b".format(*operators)
         assert evaluate(parse_expression(text), sizes) == eval(text, {}, sizes)
+
+
+def test_inputs_reach_the_reference_by_name_where_its_order_differs(trace_set):
+    described = SCALE | {"reference": "def run(gain, x):\n    return x * float(gain)\n"}
+    module = module_at(trace_set(described))
+    assert module["Model"]()(torch.ones(2), 3.0).tolist() == [3, 3]

@@ -81,9 +81,15 @@ class _Source:
         for index, constraint in enumerate(definition.constraints or ()):
             yield from _comment("Constraints:") if index == 0 else ()
             yield from _comment(constraint, "  ")
-        arguments = ", ".join(definition.inputs)
-        yield f"    def forward(self, {arguments}):"
-        yield f"        return run({arguments})"
+        yield f"    def forward(self, {', '.join(definition.inputs)}):"
+        yield f"        return run({', '.join(self._in_order_of_run())})"
+
+    def _in_order_of_run(self) -> list[str]:
+        """Some definitions list their inputs in another order than `run` takes them under the same names."""
+        inputs, body = list(self._definition.inputs), self._definition.tree.body
+        runs = (node for node in body if isinstance(node, ast.FunctionDef) and node.name == "run")
+        orders = ([parameter.arg for parameter in run.args.args] for run in runs)
+        return next((order for order in orders if sorted(order) == sorted(inputs)), inputs)
 
     def _size_lines(self) -> Iterator[str]:
         workloads = self._workloads

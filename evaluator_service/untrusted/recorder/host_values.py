@@ -72,7 +72,9 @@ class HostValues:
         self._tape = tape
         self._writers: dict[int, list[int]] = defaultdict(list)
         self._indexed = 0
-        self._remembered: dict[tuple[int, int], torch.UntypedStorage] = {}
+        # Buffers that only one step writes.
+        self._remembered: dict[int, torch.UntypedStorage] = {}
+        self._room_bytes = 32 * MAX_HOST_BYTES
 
     def of(self, view: View) -> torch.Tensor:
         """Raises `Rejected` for a tensor that this phase may not read."""
@@ -93,20 +95,40 @@ class HostValues:
     def storage(self, index: int, before: int | None = None) -> torch.UntypedStorage:
         """A buffer's contents now, or before that place in the history. Only the steps that it needs run."""
         positions, roots = self._steps_for(index, before)
-        key = index, max(positions, default=-1)
-        if key not in self._remembered:
-            memory = _TapeMemory(self._tape, {root: self._root(root) for root in roots})
+        positions, known = self._without_known(index, positions, roots)
+        steps = [self._tape.history[position] for position in positions]
+        memory, made = _TapeMemory(self._tape, known), flow.created_by(steps)
+        kept = {each for each in made if len(self._writers[each]) == 1 and self._has_room_for(each)}
 
-            def seed_next(done: int) -> None:
-                # Each step has its own seed, so that it draws the same whichever others run with it.
-                if done < len(positions):
-                    torch.default_generator.manual_seed(hash((self.seed or 0, positions[done])) % 2**63)
+        def seed_next(done: int) -> None:
+            # Each step has its own seed, so that it draws the same whichever others run with it.
+            if done < len(positions):
+                torch.default_generator.manual_seed(hash((self.seed or 0, positions[done])) % 2**63)
 
-            Routine([self._tape.history[position] for position in positions], memory, {index}).run(seed_next)
-            if self._tape.size_bytes(index) > MAX_HOST_BYTES:
-                return memory.storages[index]
-            self._remembered[key] = memory.storages[index]
-        return self._remembered[key].clone()
+        Routine(steps, memory, {index, *kept}).run(seed_next)
+        self._remembered.update((each, memory.storages[each]) for each in kept)
+        return memory.storages[index].clone()
+
+    def _without_known(
+        self, index: int, positions: list[int], roots: set[int]
+    ) -> tuple[list[int], dict[int, torch.UntypedStorage]]:
+        """The steps still to run, and what they start from. An expert loop reads one routing many times."""
+        wanted, remaining, known = {index}, [], {}
+        for position in reversed(positions):
+            step = self._tape.history[position]
+            written = flow.written(step, None) & wanted
+            if all(each in self._remembered and len(self._writers[each]) == 1 for each in written):
+                known |= {each: self._remembered[each] for each in written}
+            else:
+                remaining.append(position)
+                wanted |= flow.touched(step)
+        return remaining[::-1], known | {root: self._root(root) for root in roots & wanted}
+
+    def _has_room_for(self, index: int) -> bool:
+        size_bytes = self._tape.size_bytes(index)
+        fits = size_bytes <= min(MAX_HOST_BYTES, self._room_bytes)
+        self._room_bytes -= size_bytes * fits
+        return fits
 
     def _root(self, index: int) -> torch.UntypedStorage:
         data = self._tape.constants.get(index, self.readable.get(index))
