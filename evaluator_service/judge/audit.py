@@ -10,6 +10,7 @@ from evaluator_service.judge.allowance import MAX_TOLERANCE, Allowance
 from evaluator_service.judge.judge import ATTEMPTS
 from evaluator_service.judge.reference import Reference
 from evaluator_service.judge.signal import Signal
+from evaluator_service.plan import gradients
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.effects import effects_of
 from evaluator_service.plan.operators import base_name, is_random
@@ -26,6 +27,7 @@ NOISE_TOLERANCE = 2.0
 LEAST_CONTRAST = 50
 # The same for every evaluator, so that they agree on which tasks a seed can pick.
 AUDIT_SEED = 0
+LEAST_FLOAT16 = 2.0**-24
 
 
 def reference_with_effects(task: Plan, device: Device) -> Reference:
@@ -88,6 +90,10 @@ class _Sample:
             )
         elif not any(each.scale or each.expected_is_finite for each in own):
             yield pb.Finding(flaw=pb.FLAW_UNSTABLE, detail="its output is NaN or infinite")
+        returned = gradients.forward_count(self._reference.task)
+        in_float16 = {view.dtype for view in self._reference.task.steady.outputs[returned:]} == {"float16"}
+        if in_float16 and max(each.scale for each in own[returned:]) < LEAST_FLOAT16:
+            yield pb.Finding(flaw=pb.FLAW_UNSTABLE, detail="its gradients are too small for float16")
 
     def blindness(self, trials: Trials) -> pb.Finding | None:
         largest = 0.0

@@ -97,9 +97,9 @@ def locate(got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance, scale: f
     """Says how many elements are wrong and where they lie, and nothing about the expected values."""
     flat = _flat(got)
     marks = torch.empty(flat.shape, dtype=torch.uint8, device=got.device)
-    kernels.launch_over(
-        kernels.mark_wrong, flat, _flat(want), marks, tolerance.slack, tolerance.worst * scale
-    )
+    # Where single elements have no bound, the far ones still show where the mistake is.
+    worst = tolerance.worst if math.isfinite(tolerance.worst) else ELEMENT_FACTOR * tolerance.error
+    kernels.launch_over(kernels.mark_wrong, flat, _flat(want), marks, tolerance.slack, worst * scale)
     marks = marks.view(-1, 2).amax(1) if got.is_complex() else marks
     # In pieces, since counting widens each mark to eight bytes.
     counts = [torch.stack([piece.count_nonzero(), (piece == 2).sum()]) for piece in marks.split(1 << 27)]

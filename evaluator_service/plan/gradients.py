@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.dtypes import FLOAT_BYTES
-from evaluator_service.plan.operators import Role, base_name, is_random
+from evaluator_service.plan.operators import Role, base_name, is_random, takes_only_a_shape
 from evaluator_service.plan.weights import Binding
 from evaluator_service.rejection import Rejected
-from kernel_env.v1.plan_pb2 import Plan, View
+from kernel_env.v1.plan_pb2 import Plan, PlanStep, View
 from kernel_env.v1.verdict_pb2 import STAGE_CORRECTNESS
 
 # The roles of the operators whose backward pass may be one step.
@@ -28,6 +28,10 @@ _KINKED = (
     "margin",
 )
 _USE_A_FUNCTION = "Launch the kernels from a torch.autograd.Function whose backward returns it."
+_STALE = (
+    "This uses a tensor that was made from a parameter before this call. Training changes the parameters "
+    "between calls, so read them, or make it again, in every call."
+)
 
 
 def forward_count(plan: Plan) -> int:
@@ -90,6 +94,19 @@ def check_passes(plan: Plan, task: Plan, kernels: flow.Kernels) -> None:
     for place in task.backward.inputs:
         if place not in plan.backward.inputs:
             raise Rejected(STAGE_CORRECTNESS, f"No gradient reaches input {place}. {_USE_A_FUNCTION}")
+    if (stale := _steps_on_old_weights(plan, kernels)) and not _steps_on_old_weights(task, None):
+        raise Rejected(STAGE_CORRECTNESS, _STALE, stale[0].line)
+
+
+def _steps_on_old_weights(plan: Plan, kernels: flow.Kernels | None) -> list[PlanStep]:
+    """The steady steps that use what `__init__` or the first call made from a weight that is trained."""
+    trained = [plan.weights[index] for index in plan.backward.weights]
+    earlier = (step for step in (*plan.init, *plan.first.steps) if not takes_only_a_shape(step.operator))
+    old = flow.following((weight.view.buffer for weight in trained), earlier, kernels)
+    names = {weight.name for weight in trained}
+    old -= {kept.view.buffer for kept in plan.first.kept if kept.name in names}
+    old -= flow.written_by(plan.steady.steps, kernels)
+    return [step for step in plan.steady.steps if old & flow.touched(step)]
 
 
 def bindings_with_gradients(plan: Plan, task: Plan, bindings: Sequence[Binding]) -> list[Binding]:

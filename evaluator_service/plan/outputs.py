@@ -20,14 +20,17 @@ def check_outputs(plan: Plan, task: Plan, with_gradients: bool = False) -> None:
     if (count := gradients.forward_count(plan)) != returned:
         raise Rejected(STAGE_CORRECTNESS, f"forward returns {count} tensors, and the reference {returned}.")
     made, made_by_task = (flow.created_by(each.steady.steps) for each in (plan, task))
+    # Autograd lets backward hand on a gradient that it was given, as for a residual.
+    given = {view.buffer for view in plan.steady.inputs[len(gradients.forward_inputs(task)) :]}
     for index, (ours, theirs) in enumerate(zip(got, want, strict=False)):
+        fresh = made if index < returned else made | given
         if index >= returned and not with_gradients:
             return
         if ours.shape != theirs.shape:
             problem = f"has the shape {list(ours.shape)}, and the reference's {list(theirs.shape)}."
         elif ours.dtype != theirs.dtype:
             problem = f"has the dtype {ours.dtype}, and the reference's {theirs.dtype}."
-        elif theirs.buffer in made_by_task and ours.buffer not in made:
+        elif theirs.buffer in made_by_task and ours.buffer not in fresh:
             is_input = any(ours.buffer == view.buffer for view in plan.steady.inputs)
             where = "is an input, or a view of one" if is_input else "is in memory that every call shares"
             problem = f"{where}. Return a tensor that this call makes."

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from evaluator_service.plan import effects, library, precision, readable
+from evaluator_service.plan import effects, gradients, library, precision, readable
 from evaluator_service.plan import steps as flow
-from evaluator_service.plan.operators import Role, base_name, role_of
+from evaluator_service.plan.operators import Role, base_name, role_of, takes_only_a_shape
 from evaluator_service.rejection import Rejected
 from kernel_env.v1.plan_pb2 import Operator, Plan, PlanStep, View
 from kernel_env.v1.verdict_pb2 import POLICY_ANY, POLICY_LIBRARY, STAGE_FORMAT, Policy
@@ -50,14 +50,14 @@ def check_torch_work(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: 
     task_work = [step.operator for step, in_steady in _torch_work(task, None) if in_steady]
     has_library = policy == POLICY_LIBRARY and library.is_open(task_work)
     tiny = int(TINY_SHARE * _data_elements(task, task_work))
-    weight_sizes = {math.prod(task.weights[index].view.shape) for index in task.backward.weights}
+    gradient_sums = _sums_of_partial_gradients(plan, task, kernels)
     calls: list[PlanStep] = []
     finished = {False: 0, True: 0}
     for step, in_steady in _torch_work(plan, kernels, task.pins.inputs):
         if has_library and role_of(step.operator) is Role.LIBRARY:
             calls += [step] * in_steady
             continue
-        if _adds_partial_gradients(step.operator, plan, weight_sizes):
+        if not gradient_sums.isdisjoint(step.operator.created):
             continue
         finished[in_steady] += _largest_tensor(step)
         if finished[in_steady] > tiny or role_of(step.operator) in (Role.LIBRARY, Role.LAYER):
@@ -101,6 +101,9 @@ def launches_may_be_idle(plan: Plan, policy: Policy.ValueType) -> bool:
         return False
     remaining = steps_without_launches(plan)
     filled = flow.written_by((step for step in remaining if step.HasField("operator")), None)
+    # A gradient may be one that backward was given.
+    handed_on = {view.buffer for view in plan.steady.outputs[gradients.forward_count(plan) :]}
+    filled |= handed_on & {view.buffer for view in plan.steady.inputs}
     unmade = flow.created_by(plan.steady.steps) - flow.created_by(remaining)
     makes_its_state = unmade.isdisjoint(kept.view.buffer for kept in plan.steady.kept)
     return makes_its_state and all(view.buffer in filled for view in plan.steady.outputs)
@@ -139,12 +142,22 @@ def _data_elements(task: Plan, task_work: Sequence[Operator]) -> int:
     return max(math.prod(view.shape) for view in (*task.steady.inputs, *task.steady.outputs, *products))
 
 
-def _adds_partial_gradients(operator: Operator, plan: Plan, weight_sizes: set[int]) -> bool:
-    if base_name(operator) != "sum" or not (operator.results and operator.args):
-        return False
-    partials, size = operator.args[0].tensor, math.prod(operator.results[0].shape)
-    is_given = any(view.buffer == partials.buffer for view in (*plan.first.inputs, *plan.steady.inputs))
-    return size in weight_sizes and math.prod(partials.shape) <= MAX_PARTIAL_GRADIENTS * size and not is_given
+def _sums_of_partial_gradients(plan: Plan, task: Plan, kernels: flow.Kernels | None) -> set[int]:
+    """The buffers in which a backward pass adds up the parts that a kernel has left for a weight."""
+    weight_sizes = {math.prod(task.weights[index].view.shape) for index in task.backward.weights}
+    sums: set[int] = set()
+    for call in (plan.first, plan.steady) if weight_sizes else ():
+        stored = set().union(*(flow.stored(launch, kernels) for launch in flow.launches_in(call.steps)))
+        parts = flow.following(stored, call.steps, kernels)
+        for op in flow.operators_in(call.steps):
+            if base_name(op) == "sum" and op.results and op.args and op.args[0].tensor.buffer in parts:
+                size = math.prod(op.results[0].shape)
+                if (
+                    size in weight_sizes
+                    and math.prod(op.args[0].tensor.shape) <= MAX_PARTIAL_GRADIENTS * size
+                ):
+                    sums.update(op.created)
+    return sums - flow.created_by(plan.steady.steps[: plan.backward.forward_steps])
 
 
 def _largest_tensor(step: PlanStep) -> int:
@@ -182,9 +195,7 @@ def _torch_work(
 
 
 def _reads(operator: Operator, buffers: set[int]) -> bool:
-    name = base_name(operator)
-    takes_only_a_shape = name.endswith("_like") or name.startswith("new_")
-    operands = _later_operands(operator) if takes_only_a_shape else flow.operands(operator)
+    operands = _later_operands(operator) if takes_only_a_shape(operator) else flow.operands(operator)
     return any(view.buffer in buffers for view in operands)
 
 

@@ -1,10 +1,10 @@
 """Rearranges the inputs that no float draw makes, such as masks and indices, so that they must be read.
 
 Each keeps values that the task itself gave it, so it stays valid: indices in range, and a true element
-in every row of a mask that had one.
+in every row of a mask that had one. Inputs that describe one ragged batch keep agreeing.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Iterator, Sequence
 
 import torch
 
@@ -34,16 +34,53 @@ class Shuffler:
             and (given.buffer not in drawn or made.dtype not in FLOAT_BYTES)
         ]
         self.has_inputs = bool(self._inputs)
+        self._numbers = [value.integer for value in task.arguments if value.HasField("integer")]
 
     def shuffle(self, memory: Memory) -> None:
-        for view, may_repeat in self._inputs:
-            values = memory.tensor(view)
-            for axis, stride in enumerate(view.strides):
-                values = values if stride else values.narrow(axis, 0, 1)
+        tensors = [_without_broadcasts(memory.tensor(view)) for view, _ in self._inputs]
+        indices = [each for each in tensors if each.dtype in (torch.int32, torch.int64) and each.dim()]
+        moved = set(map(id, _reorder_batches(indices, self._numbers)))
+        for (view, may_repeat), values in zip(self._inputs, tensors, strict=True):
+            if id(values) in moved:
+                continue
             if view.dtype in FLOAT_BYTES:
                 values.copy_(_rearranged(values.double() if view.dtype == "float64" else values.float()))
             elif view.dtype in _REARRANGEABLE:
                 values.copy_(_rearranged(values, may_repeat))
+
+
+def _without_broadcasts(values: torch.Tensor) -> torch.Tensor:
+    for axis, stride in enumerate(values.stride()):
+        values = values if stride else values.narrow(axis, 0, 1)
+    return values
+
+
+def _are_offsets(values: torch.Tensor) -> bool:
+    return values.dim() == 1 and len(values) > 2 and bool(values[0] == 0 and (values.diff() >= 0).all())
+
+
+def _reorder_batches(indices: Sequence[torch.Tensor], numbers: Sequence[int]) -> Iterator[torch.Tensor]:
+    """Gives the sequences of a batch a new order, in all of these that describe it, and yields those.
+
+    That is for offsets that come with their lengths, or with a bound among `numbers` such as `max_seqlen`,
+    and for a page table with its lengths. A kernel may rely on any of them where the reference does not.
+    """
+    all_offsets = list(filter(_are_offsets, indices))
+    others = [each for each in indices if not _are_offsets(each)]
+    for size in sorted({len(each) - 1 for each in all_offsets} | set(map(len, others))):
+        offsets = [each for each in all_offsets if len(each) == size + 1]
+        rows = [each for each in others if len(each) == size]
+        gaps = [each.diff().long() for each in offsets]
+        lengths = [each for each in rows if any(torch.equal(each.long(), gap) for gap in gaps)]
+        is_bounded = any(1 < gap.max() <= number < gap.sum() for gap in gaps for number in numbers)
+        varying = [each for each in rows if each.min() < each.max()]
+        if lengths or is_bounded or {each.dim() for each in varying} >= {1, 2}:
+            order = torch.randperm(size, device=indices[0].device)
+            for each, gap in zip(offsets, gaps, strict=True):
+                each[1:] = gap[order].cumsum(0)
+            for each in varying:
+                each.copy_(each[order])
+            yield from (*offsets, *lengths, *varying)
 
 
 def _rearranged(values: torch.Tensor, may_repeat: bool = False) -> torch.Tensor:

@@ -45,7 +45,9 @@ class TaskModule:
         """With real weights."""
         with torch.device(device):
             model: torch.nn.Module = defined(self.module, "Model")(*self.init_arguments()).to(device)
-        return model.to(getattr(torch, PRECISIONS[self.precision])) if self.precision else model
+        # As `model.to(dtype)`, which would also cast fp8 and complex weights.
+        model._apply(lambda tensor: cast(tensor, self.precision))
+        return model
 
     def arguments(self) -> list[Any]:
         arguments = defined(self.module, "get_inputs")()
@@ -75,7 +77,7 @@ def build_model(setup: bytes, device: torch.device) -> torch.nn.Module:
 
 def _is_cast(tensor: torch.Tensor) -> bool:
     """Values in 8 bits or fewer are quantised data, which is the point of such a task."""
-    return tensor.is_floating_point() and tensor.element_size() > 1
+    return tensor.is_floating_point() and tensor.dtype.itemsize > 1
 
 
 def cast(values: Any, precision: Precision.ValueType) -> Any:

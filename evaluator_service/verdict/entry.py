@@ -122,6 +122,8 @@ def readings_of(entry: Entry, memory_bytes: int) -> list[Reading]:
         if task.HasField("backward"):
             gradients.arrange(job.candidate, task, binding)
             outputs.check_outputs(job.candidate, task, with_gradients=True)
+            # Gradients that the task does not have are gone now, and can't make a launch look needed.
+            job.launches_may_be_idle = policy.launches_may_be_idle(job.candidate, submission.policy)
         outputs.add_copies(job.candidate, task)
         # The runner needs cubins only.
         del job.candidate.kernels[:]

@@ -61,7 +61,9 @@ class Proceedings:
             verdict = await self._judge(entry)
         except Rejected as rejection:
             return scoring.rejected(rejection, submission.source)
-        if verdict.correct and not self.has_varied:
+        # By reading inputs, a candidate keeps this workload's trials from rearranging them.
+        has_pinned = entry.submission.task is not submission.task
+        if verdict.correct and (has_pinned or not self.has_varied):
             return await self._failure_on_other_values(entry.submission) or verdict
         return verdict
 

@@ -90,7 +90,11 @@ def _for_timed(verdict: pb.Verdict, judged: Sequence[tuple[WorkloadDescription, 
     shown = (
         judged if len(judged) <= MAX_LINES else sorted(judged, key=lambda pair: pair[1].speedup)[:MAX_LINES]
     )
-    lines += [f"- {name_of(each)}: {own.speedup:.3g}x, in {own.candidate_ms:.4g} ms" for each, own in shown]
+    for each, own in shown:
+        # A time tells a size.
+        lines.append(
+            f"- {name_of(each)}: {own.speedup:.3g}x" + f", in {own.candidate_ms:.4g} ms" * (not each.hidden)
+        )
     if left_out := len(judged) - len(shown):
         lines.append(f"- {left_out} more, with higher speedups")
     return "\n".join([*lines, f"On {name_of(judged[0][0])}: {_message_of(judged[0][1])}"])

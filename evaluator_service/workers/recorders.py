@@ -12,6 +12,7 @@ from grpc import StatusCode
 from evaluator_service.cache import DiskCache, content_key
 from evaluator_service.plan import cost, readable, traits
 from evaluator_service.plan import steps as flow
+from evaluator_service.plan.dtypes import PRECISIONS
 from evaluator_service.plan.validate import (
     MAX_PLAN_BYTES,
     require,
@@ -74,7 +75,8 @@ class RecordedTask:
 
 
 def broken_task(task: KernelTask, problem: str) -> StatusError:
-    message = f"the task {task.id[:200]} is broken: {without_folders(problem)}"
+    as_cast = f" as cast to {PRECISIONS[task.precision]}" if task.precision in PRECISIONS else ""
+    message = f"the task {task.id[:200]} is broken{as_cast}: {without_folders(problem)}"
     return StatusError(StatusCode.FAILED_PRECONDITION, message)
 
 

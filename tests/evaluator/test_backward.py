@@ -61,6 +61,18 @@ class Scaled(torch.autograd.Function):
         backward_kernel[(1,)](x, w, dy.contiguous(), dx, dw)
         return dx, dw
 """
+OPERATOR = """\
+@torch.library.custom_op("own::scaled", mutates_args=())
+def operator(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
+    forward_kernel[(1,)](x, w, y := torch.empty_like(x))
+    return y
+
+torch.library.register_autograd(
+    "own::scaled",
+    lambda ctx, dy: Scaled.backward(ctx, dy),
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+)
+"""
 
 
 def scaled(old="", new="", forward="return Scaled.apply(x, self.weight)", init=WEIGHT):
@@ -80,8 +92,9 @@ def scaled(old="", new="", forward="return Scaled.apply(x, self.weight)", init=W
             ),
             0,
         ),
+        (scaled("class Scaled", OPERATOR + "class Scaled", "return torch.ops.own.scaled(x, self.weight)"), 0),
     ],
-    ids=["plain", "float16", "partial sums", "a renamed weight of another shape"],
+    ids=["plain", "float16", "partial sums", "a renamed weight of another shape", "a custom operator"],
 )
 def test_right_gradients_pass(service, code, precision):
     cast = training("return torch.tanh(x) * self.weight", init=WEIGHT)
@@ -116,6 +129,14 @@ MISTAKES = {
         ),
         "backward writes to an output of forward",
     ),
+    "a copy of a weight from an earlier call": (
+        scaled("(x, w, y)\n        ctx", "(x, globals().setdefault('kept', w.clone()), y)\n        ctx"),
+        "Training changes the parameters",
+    ),
+    "a sum of what no kernel left": (
+        scaled("return dx, dw", "return dx, dy.clone().sum(0)"),
+        "torch.sum works on data",
+    ),
     "the given gradient overwritten": (
         scaled("return dx, dw", "forward_kernel[(1,)](x, w, dy)\n        return dx, dw"),
         "or the gradient that backward was given",
@@ -129,6 +150,12 @@ def test_a_mistake_in_the_backward_pass_fails(service, name):
     verdict = service.evaluate(code, SCALED_TANH)
     assert not verdict.correct
     assert cause in verdict.feedback
+
+
+def test_a_sum_in_forward_is_not_one_of_partial_gradients(service):
+    summed = training("return (x.tanh() * self.weight).sum(0)", init=WEIGHT)
+    verdict = service.evaluate(scaled(forward="return Scaled.apply(x, self.weight).sum(0)"), summed)
+    assert "torch.sum works on data" in verdict.feedback
 
 
 RELU = """\
@@ -150,6 +177,18 @@ class Relu(torch.autograd.Function):
         return dx
 """
 LINEAR = "self.linear = nn.Linear(32, 32)"
+
+
+def test_backward_may_hand_on_the_gradient_that_it_was_given(service):
+    passing = RELU.replace("return dx", "return dy")
+    through = training("return x.relu().detach() + (x - x.detach()).double().float()")
+    assert service.evaluate(candidate("return Relu.apply(x)", top=passing), through).stage == pb.STAGE_CHECKED
+
+    # With a kink no element has a bound, and the feedback still counts the wrong ones.
+    verdict = service.evaluate(
+        candidate("return Relu.apply(x)", top=passing), training("return (x + 0).relu()")
+    )
+    assert "of 256 elements are wrong" in verdict.feedback
 
 
 def test_the_library_policy_leaves_a_matmuls_backward_pass_to_torch(service):
@@ -194,6 +233,11 @@ LAYERS = {
         "return self.net(x).square().mean()",
         "torch.randn(5, 3, 8)",
     ),
+    "complex numbers": (
+        "self.net = nn.Linear(4, 8)",
+        "return torch.view_as_real(torch.view_as_complex(self.net(x).view(5, 4, 2)) * torch.complex(x, x))",
+        "torch.randn(5, 4)",
+    ),
     "recurrence": ("self.net = nn.LSTM(4, 6, 2)", "return self.net(x)[0][-1]", "torch.randn(5, 3, 4)"),
 }
 
@@ -219,7 +263,21 @@ def test_the_replayed_gradients_are_those_of_pytorch(service, name):
     expected = [output, *torch.autograd.grad(output, leaves, torch.tensor(seed))]
     torch.testing.assert_close(replayed, expected, atol=1e-4, rtol=1e-4)
     names = {op.name for op in flow.operators_in(plan.steady.steps) if op.HasField("backward")}
-    assert names & {"conv2d", "scaled_dot_product_attention", "lstm"}
+    assert names & {"conv2d", "scaled_dot_product_attention", "lstm", "linear"}
+
+
+def test_a_reference_may_recompute(service):
+    top = "from torch.utils import checkpoint"
+    forward = "return checkpoint.checkpoint(lambda x: x.softmax(1) * x, x, use_reentrant=False)"
+    assert list(service.task_plan(training(forward, top=top)).backward.inputs) == [0]
+
+
+def test_the_audit_finds_gradients_that_underflow(service):
+    tiny = training("return x.detach() + x * 1e-9")
+    tiny.precision = PRECISION_FP16
+    assert [each.detail for each in service.describe(tiny).audit.findings] == [
+        "its gradients are too small for float16"
+    ]
 
 
 def test_a_task_without_a_gradient_says_so(service):

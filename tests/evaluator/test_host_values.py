@@ -1,8 +1,15 @@
 """Values that Python sees: small integer inputs, `forward`'s floats, and for some references all data."""
 
+from dataclasses import replace
+
 import pytest
+import torch
 
 from evaluator_service.plan import steps as flow
+from evaluator_service.replay import tensors
+from evaluator_service.replay.device import Device
+from evaluator_service.replay.draws import Draws
+from evaluator_service.replay.inputs import InputMaker
 from kernel_env.errors import StatusError
 from kernel_env.v1 import verdict_pb2 as pb
 from tests.evaluator.support import LAUNCH, OPERATORS, candidate, task
@@ -60,6 +67,47 @@ def test_reading_constant_offsets_does_not_let_a_candidate_hard_code_them(servic
     )
     assert verdict.stage == pb.STAGE_CORRECTNESS
     assert "other values in the integer inputs" in verdict.feedback
+
+
+def test_a_candidate_that_reads_on_a_later_workload_gets_other_values_there(service):
+    top = "n = 100\nWORKLOADS = [{'n': 100}, {'n': 200}]"
+    inputs, names = "torch.rand(n), torch.ones(n, dtype=torch.bool), 2.0", "x, keep, _"
+    masking = task("return 2 * x * keep if len(x) > 100 else 2 * x", top=top, inputs=inputs, parameters=names)
+    code = candidate(f"len(x) > 100 and keep.tolist()\n{LAUNCH}return y", parameters=names)
+    assert "other values in the integer inputs" in service.evaluate(code, masking).feedback
+
+
+OFFSETS = "torch.tensor([0, 3, 9, 10, 14])"
+LENGTHS = "torch.tensor([3, 6, 1, 4])"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "holds"),
+    [
+        (f"{OFFSETS}, 6", lambda offsets: offsets.diff().max() <= 6),
+        (f"{OFFSETS}, {LENGTHS}", lambda offsets, lengths: torch.equal(offsets.diff(), lengths)),
+        (
+            f"torch.tensor([[0, -1], [1, 2], [3, -1], [4, -1]]), {LENGTHS}",
+            lambda table, lengths: torch.equal(table[:, 1] >= 0, lengths > 4),
+        ),
+    ],
+    ids=["max_seqlen", "lengths", "page table"],
+)
+def test_the_inputs_of_a_ragged_batch_still_agree_when_they_are_rearranged(service, inputs, holds):
+    plan = service.task_plan(task(inputs=f"torch.rand(14), {inputs}", parameters="x, *_"))
+    maker, seen = InputMaker(plan, Device()), set()
+    for seed in range(10):
+        storages = maker.make(replace(Draws(seed).of_trial(), shuffled=True))
+        _, *indices = map(tensors.tensor_on, storages, plan.draw.outputs)
+        assert holds(*indices)
+        seen.add(str(indices))
+    assert len(seen) > 3
+
+
+def test_an_output_whose_shape_follows_them_has_a_gradient(service):
+    first = ragged("return x.tensor_split(offsets[1:-1].cpu())[2].tanh()")
+    first.backward = True
+    assert service.describe(first, skip_audit=True).gradients == ["input 0"]
 
 
 def test_a_draw_that_two_inputs_share_is_the_same_on_host_and_device(service):
@@ -182,6 +230,12 @@ def test_such_a_reference_has_a_backward_pass_and_an_audit(service):
     description = service.describe(experts)
     assert description.gradients == ["input 0", "experts.0.weight", "experts.1.weight"]
     assert not description.audit.findings
+
+
+def test_an_expert_that_the_recorded_run_passes_over_has_a_gradient(service):
+    experts = operators(task(EXPERTS.replace("x[:, :2].argmax(1)", "x[:, 0].lt(0)"), init=EXPERTS_INIT))
+    experts.backward = True
+    assert "experts.1.weight" in service.describe(experts, skip_audit=True).gradients
 
 
 def test_only_the_operators_tasks_may_run_as_python(service):

@@ -86,7 +86,7 @@ def test_the_speedup_is_the_geometric_mean_and_feedback_gives_each():
     assert not verdict.HasField("compiled_reference_ms")
     assert [each.speedup for each in verdict.workloads] == [0.5, 8]
     assert "n=1: 0.5x" in verdict.feedback
-    assert "not shown: 8x" in verdict.feedback
+    assert "not shown: 8x\n" in verdict.feedback
     assert "77" not in verdict.feedback
 
 

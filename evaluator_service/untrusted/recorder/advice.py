@@ -28,8 +28,9 @@ _FOR_AUTHORS = {
     "strings, dtypes, and lists, tuples and dicts of those. get_init_inputs may also return torch.nn's own "
     "layers, without hooks. Make anything else in Model.__init__.",
     "must return plain tensors": "Return them alone, or in a tuple, list or dict.",
-    "no plain torch call on this thread made": "Sparse, nested and lazily conjugated tensors can't be "
-    "recorded. Keep to dense tensors, and make them on the calling thread.",
+    "no plain torch call on this thread made": "Sparse and nested tensors can't be recorded. Keep to dense "
+    "tensors, and make them on the calling thread.",
+    "kSparse": "Sparse gradients can't be recorded. Leave out sparse=True.",
     "with Meta tensors": "A task is recorded on tensors without data, and torch can't tell this operator's "
     "shapes on those. Write it with other operators.",
     "unsupported operand.*'complex'": "Make complex tensors with torch.complex or torch.polar.",

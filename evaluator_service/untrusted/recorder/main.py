@@ -11,7 +11,7 @@ from evaluator_service.untrusted.recorder.autograd import NeedsAutograd, keep_op
 from evaluator_service.untrusted.recorder.errors import rejection_for
 from evaluator_service.untrusted.recorder.host_values import NeedsValues
 from evaluator_service.untrusted.recorder.interpret import InterpreterError, interpret
-from evaluator_service.untrusted.recorder.modules import Recording
+from evaluator_service.untrusted.recorder.modules import NeedsOneDraw, Recording
 from evaluator_service.untrusted.recorder.questions import Inquiry
 from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.plan_pb2 import Plan
@@ -57,15 +57,17 @@ def record(job: RecordJob) -> RecordReply:
         return RecordReply(rejection=rejection, questions=inquiry.questions)
 
 
-def _task_plan(gpu: Gpu, setup: TaskSetup, with_autograd: bool = False) -> Plan:
+def _task_plan(gpu: Gpu, setup: TaskSetup, with_autograd: bool = False, one_draw: bool = False) -> Plan:
     """A task shows what it needs only as it runs, and is then recorded again with that."""
     try:
-        plan = Recording(gpu, Inquiry(Answers())).task(setup, with_autograd)
+        plan = Recording(gpu, Inquiry(Answers())).task(setup, with_autograd, one_draw)
     except NeedsAutograd:
         return _task_plan(gpu, setup, with_autograd=True)
+    except NeedsOneDraw:
+        return _task_plan(gpu, setup, with_autograd, one_draw=True)
     except NeedsValues:
         setup.pin_seed = 0
         return _task_plan(gpu, setup, with_autograd)
     if setup.variation.shuffles_inputs:
-        return Recording(gpu, Inquiry(Answers())).task(setup, with_autograd, unvaried=plan)
+        return Recording(gpu, Inquiry(Answers())).task(setup, with_autograd, one_draw, unvaried=plan)
     return plan

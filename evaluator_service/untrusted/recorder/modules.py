@@ -38,6 +38,10 @@ _NO_GRADIENT = (
 )
 
 
+class NeedsOneDraw(BaseException):
+    """An output's shape follows the values that Python reads, so one gradient can't serve two draws."""
+
+
 class Recording:
     def __init__(self, gpu: Gpu, inquiry: Inquiry) -> None:
         self._tape = Tape()
@@ -54,7 +58,13 @@ class Recording:
     def _is_task(self) -> bool:
         return self._signature is self._plan
 
-    def task(self, setup: TaskSetup, with_autograd: bool = False, unvaried: Plan | None = None) -> Plan:
+    def task(
+        self,
+        setup: TaskSetup,
+        with_autograd: bool = False,
+        one_draw: bool = False,
+        unvaried: Plan | None = None,
+    ) -> Plan:
         """To shuffle its inputs, a variation needs the plan without that."""
         plan, values = self._plan, self._tape.values
         plan.precision = setup.task.precision
@@ -70,6 +80,8 @@ class Recording:
             values.phase = Phase.TASK_DRAW
             _seed_python(setup.pin_seed)
             self._draw_arguments(task, setup, unvaried)
+            if one_draw:
+                plan.ClearField("first_pins")
             if setup.task.backward:
                 plan.backward.SetInParent()
                 plan.backward.inputs.extend(gradients.drawn_floats(plan))
@@ -258,10 +270,20 @@ class Recording:
         pairs = [
             (outputs[place], seed) for place, seed in zip(seeded, seeds, strict=True) if place < len(outputs)
         ]
+        if self._plan.HasField("first_pins") and any(output.shape != seed.shape for output, seed in pairs):
+            raise NeedsOneDraw
         parameters = [p for p in model.parameters() if p.requires_grad and not torch.nn.parameter.is_lazy(p)]
         found = autograd.gradients_of(pairs, [*leaves.values(), *parameters])
         of_inputs = {place: each for place, each in zip(leaves, found, strict=False) if each is not None}
-        of_weights = self._kept.by_weight(parameters, found[len(leaves) :])
+        of_parameters = found[len(leaves) :]
+        if self._tape.values.has_read_data:
+            # This run is a sample. An expert that got no token here has a gradient on other data.
+            used = set().union(*map(flow.touched, self._tape.steps))
+            of_parameters = [
+                gradient if self._tape.view_of(parameter).buffer in used else torch.zeros_like(parameter)
+                for parameter, gradient in zip(parameters, of_parameters, strict=True)
+            ]
+        of_weights = self._kept.by_weight(parameters, of_parameters)
         backward.inputs[:], backward.weights[:] = of_inputs, of_weights
         return [*of_inputs.values(), *of_weights.values()]
 

@@ -60,6 +60,8 @@ class PretendCuda(TorchFunctionMode):
                 contents = self._tape.on_host(tensor)
                 with unrecorded():
                     return fn(contents, *args[1:], **kwargs)
+            case "tensor_split" if len(args) > 1 and isinstance(args[1], torch.Tensor):
+                args = [tensor, self._call("tolist", torch.Tensor.tolist, args[1:2], {}), *args[2:]]
             case "to":
                 args = [META if type(arg) in (str, int, torch.device) else arg for arg in args]
                 return self._uploaded(fn(*args, **kwargs))

@@ -148,6 +148,9 @@ class Tape(TorchDispatchMode):
             args, kwargs = tree_map_only(torch.Tensor, self.constant, (args, kwargs))
             args, kwargs = tree_map_only(torch.device, lambda _: META, (args, kwargs))
             name = op.overloadpacket.__name__
+            if name in ("conj", "_conj") and args[0].is_complex():
+                # A plan has no place for the flag by which torch puts this off.
+                op, name = torch.ops.aten.conj_physical.default, "conj_physical"
             if name in ("_local_scalar_dense", "item") and self.weight_reads.covers(
                 view := self.view_of(args[0])
             ):

@@ -1,23 +1,21 @@
 """Replaces the parts of torch that would ask the driver, or hide work from the tape."""
 
 import contextlib
-import sys
+import functools
 import types
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils import checkpoint
 
 from evaluator_service.rejection import Rejected
-from evaluator_service.untrusted.loading import SOURCE_NAME
+from evaluator_service.untrusted.recorder import custom_operators
 from evaluator_service.untrusted.recorder.host_tensors import HostTensors
 from evaluator_service.untrusted.recorder.pretend_cuda import CUDA
 from evaluator_service.untrusted.recorder.questions import UnknownTime
 from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.verdict_pb2 import STAGE_FORMAT
-
-# A warm-up has patched them already when a job does.
-_DECORATORS = {name: getattr(torch.library, name) for name in ("custom_op", "triton_op")}
 
 
 class _Inert(contextlib.nullcontext[Any]):
@@ -47,29 +45,6 @@ def _refusing(what: str) -> Callable[..., Any]:
         raise Rejected(STAGE_FORMAT, f"{what} is not allowed.")
 
     return refuse
-
-
-def _plain_operator(name: str, function: Any = None, /, **_: Any) -> Any:
-    """In place of `torch.library`'s decorators, so that the launches inside are recorded."""
-
-    def decorate(function: Any) -> Any:
-        for registrar in ("register_fake", "register_autograd", "register_kernel", "register_vmap"):
-            setattr(function, registrar, _returning(_unchanged))
-        namespace, _, short_name = name.partition("::")
-        setattr(getattr(torch.ops, namespace), short_name, function)
-        return function
-
-    return decorate if function is None else decorate(function)
-
-
-def _unless_torch_calls(original: Callable[..., Any]) -> Callable[..., Any]:
-    """A part of torch that the module imports defines operators too, and needs real ones."""
-
-    def decorator(*args: Any, **kwargs: Any) -> Any:
-        is_recorded = sys._getframe(1).f_code.co_filename == SOURCE_NAME
-        return (_plain_operator if is_recorded else original)(*args, **kwargs)
-
-    return decorator
 
 
 def _empty_strided(shape: Any, strides: Any, dtype: torch.dtype) -> torch.Tensor:
@@ -120,8 +95,7 @@ def patch_torch(gpu: Gpu, host_tensors: HostTensors) -> None:
         setattr(torch.cuda, name, _returning(answer))
     for name in ("Stream", "Event", "stream", "device", "device_of", "current_stream", "default_stream"):
         setattr(torch.cuda, name, _Inert)
-    for name, original in _DECORATORS.items():
-        setattr(torch.library, name, _unless_torch_calls(original))
+    vars(torch.library).update(custom_operators.STAND_INS)
     replacements = (
         (torch.cuda, "CUDAGraph", _refusing("A CUDA graph")),
         (torch, "compile", _refusing("torch.compile")),
@@ -138,6 +112,8 @@ def patch_torch(gpu: Gpu, host_tensors: HostTensors) -> None:
         (torch._C._dynamo.guards, "_empty_strided_cuda", _empty_strided),
         # Generators are dropped, so one on the CPU does as well.
         (torch, "Generator", _CpuGenerator),
+        # Its check sees one tensor as on the GPU, and at another time as what it is.
+        (checkpoint, "checkpoint", functools.partial(checkpoint.checkpoint, determinism_check="none")),
         # These two ask the driver, or read values back.
         (torch.nn.RNNBase, "flatten_parameters", _returning(None)),
         (torch.nn.init, "_no_grad_trunc_normal_", _truncated_normal),
