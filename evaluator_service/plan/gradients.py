@@ -14,18 +14,8 @@ from kernel_env.v1.verdict_pb2 import STAGE_CORRECTNESS
 DIFFERENTIATED_WHOLE = (Role.LIBRARY, Role.LAYER, Role.ARITHMETIC)
 # Their slope jumps at some value, or where two values are equal.
 _KINKED = (
-    "relu",
-    "hard",
-    "threshold",
-    "abs",
-    "max",
-    "min",
-    "clamp",
-    "clip",
-    "l1_loss",
-    "selu",
-    "shrink",
-    "margin",
+    *("relu", "selu", "hard", "threshold", "shrink", "clamp", "clip", "abs", "l1_loss", "margin", "hinge"),
+    *("max", "min", "topk", "sort", "median", "kthvalue", "quantile", "grid_sampler"),
 )
 _USE_A_FUNCTION = "Launch the kernels from a torch.autograd.Function whose backward returns it."
 _STALE = (

@@ -5,6 +5,7 @@ import torch
 
 from evaluator_service.judge.reference import Reference
 from evaluator_service.plan import steps as flow
+from evaluator_service.plan.gradients import has_kinks
 from evaluator_service.plan.validate import validate_candidate
 from evaluator_service.rejection import Rejected
 from evaluator_service.replay import tensors
@@ -264,6 +265,11 @@ def test_the_replayed_gradients_are_those_of_pytorch(service, name):
     torch.testing.assert_close(replayed, expected, atol=1e-4, rtol=1e-4)
     names = {op.name for op in flow.operators_in(plan.steady.steps) if op.HasField("backward")}
     assert names & {"conv2d", "scaled_dot_product_attention", "lstm", "linear"}
+
+
+@pytest.mark.parametrize(("call", "is_kinked"), [("topk(2)[0]", True), ("softmax(1)", False)])
+def test_a_choice_among_computed_values_is_a_kink(service, call, is_kinked):
+    assert has_kinks(service.task_plan(training(f"return x.exp().{call}"))) == is_kinked
 
 
 def test_a_reference_may_recompute(service):
