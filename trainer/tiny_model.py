@@ -7,8 +7,8 @@ import torch
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-_START, _END = "<|im_start|>", "<|im_end|>"
-_TEMPLATE = (
+TURN_START, TURN_END = "<|im_start|>", "<|im_end|>"
+CHAT_TEMPLATE = (
     "{% for message in messages %}"
     "{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}"
     "{% endfor %}"
@@ -34,10 +34,10 @@ def build_tiny_model(
     core = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(alphabet)}, []))
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     core.decoder = decoders.ByteLevel()
-    core.add_special_tokens([_START, _END])
+    core.add_special_tokens([TURN_START, TURN_END])
     core.add_tokens([AddedToken(text, normalized=False) for text in ("user", "assistant", *phrases) if text])
     tokenizer = PreTrainedTokenizerFast(
-        tokenizer_object=core, eos_token=_END, pad_token=_END, chat_template=_TEMPLATE
+        tokenizer_object=core, eos_token=TURN_END, pad_token=TURN_END, chat_template=CHAT_TEMPLATE
     )
     config = LlamaConfig.from_dict(
         {
