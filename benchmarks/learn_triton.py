@@ -14,7 +14,7 @@ The default sizes come from this estimate for one H100 with 16 cores, where a ve
      60 s  start-up, tasks and tokenizing
      12 s  20 sample solutions
      75 s  1,250 steps of pretraining, each of 0.06 s
-    150 s  two scores, each of 96 verdicts and 17 s of sampling
+    135 s  two scores, each of 96 verdicts and 9 s of sampling
     285 s  12 GRPO steps, each of 24 verdicts, 4 audits and 7 s of sampling
 """
 
@@ -47,6 +47,7 @@ from kernel_env.logs import configure_logging
 from kernel_env.replies import fenced
 from kernel_env.task_text import shown_source
 from kernel_env.v1.env_pb2 import SPLIT_EVAL, SPLIT_TRAIN
+from kernel_env_cli.baseline_inputs import reward_inputs
 from kernel_env_cli.report import report
 from trainer.config import TrainConfig, parse_yaml, read_config
 from trainer.episode_log import read_run
@@ -71,8 +72,8 @@ VOCABULARY, WINDOW, HEAD_WIDTH = 2048, 2048, 64
 # Solutions repeat the same few words, so more pairs than this would teach the tokenizer nothing.
 TOKENIZER_PAIRS = 2000
 MIN_PASSING_SHARE = 0.9
-# More would time out in the evaluator's queue.
-SCORED_AT_ONCE = 64
+# A batch takes as long to sample whatever its size, for a model this small.
+SCORED_AT_ONCE = 256
 
 type Tasks = list[GeneratedTask]
 type Paired = list[tuple[Episode, Episode]]
@@ -176,8 +177,11 @@ def score(model: str, out: Path, episodes: int, config: TrainConfig, services: L
         max_turns=config.max_turns,
         temperature=config.temperature,
         max_tokens=config.max_reply_tokens,
+        reward_inputs=reward_inputs(config.services),
     )
     with open_run(services.env, settings, out, episodes, services.process) as run:
+        if episodes > len(run.tasks):
+            raise SetupError(f"--scored is {episodes}, but there are only {len(run.tasks)} unseen tasks")
         player = BatchedModel(settings)
         player.load()
         set_seed(config.seed)
@@ -239,6 +243,7 @@ def plot(steps: list[dict[str, Any]], before: Summary, after: Summary, path: Pat
         axes.plot(ends, values, "oC1", label="unseen tasks, with a 95% interval")
         axes.vlines(ends, *zip(*intervals, strict=True), colors="C1")
         axes.set(title=f"{measure.label} ({measure.unit})".removesuffix(" ()"), xlabel="GRPO step")
+        axes.set_xlim(-0.5, len(steps) + 1.5)
         axes.set_ylim(bottom=0)
         axes.xaxis.get_major_locator().set_params(integer=True)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
@@ -251,6 +256,7 @@ def run(options: argparse.Namespace) -> None:
     overrides = {name: parse_yaml(value, name) for name, _, value in (s.partition("=") for s in options.set)}
     overrides |= {"model": str(start / "pretrained"), "out": out / "grpo", "seed": options.seed}
     overrides |= {"services.tasks": start / "tasks", "services.prompt_template": PROMPT}
+    overrides |= {"services.environment": "kernel"}
     config = read_config(RECIPE, overrides)
     arguments.check_settings(config, on_cpu=False)
     if torch.cuda.device_count() != 1 and not config.services.stand_in:
@@ -276,7 +282,7 @@ def run(options: argparse.Namespace) -> None:
         for task in (*played, *unseen):
             (start / "tasks" / f"{task.id}.py").write_text(task.source, encoding="utf-8")
         note("tasks", {"pretraining": len(taught), "grpo": len(played), "eval": len(unseen)})
-    with local_services(replace(config.services, environment="kernel")) as services:
+    with local_services(config.services) as services:
         if not options.reuse:
             note("sample_solutions", check_solutions(services.env, played[: options.checked]))
             note("pretraining", pretrain(taught, config.model, options))
