@@ -61,10 +61,7 @@ def _flat(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor)
     flat = (plain(tensor) if tensor.is_floating_point() else tensor).contiguous().view(-1)
-    if flat.dtype == torch.bool:
-        return flat.view(torch.uint8)
-    # The interpreter holds bfloat16 as integers.
-    return flat.float() if flat.dtype == torch.bfloat16 and not flat.is_cuda else flat
+    return flat.view(torch.uint8) if flat.dtype == torch.bool else flat
 
 
 def is_inexact(tensor: torch.Tensor) -> bool:

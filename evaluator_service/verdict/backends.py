@@ -124,7 +124,7 @@ class Interpreter:
             return RunnerReply(judgement=Judgement(rejection=rejection.to_proto()))
         reply = await runner.ask(RunnerJob(judge=job))
         is_wrong = reply.judgement.rejection.stage == STAGE_CORRECTNESS
-        for lacking in ("bfloat16", "float8_e4m3fn", "float8_e5m2"):
+        for lacking in ("float8_e4m3fn", "float8_e5m2"):
             if is_wrong and any(lacking in kernel.float_types for kernel in entry.kernels):
                 raise beyond_interpreter(f"it does not round {lacking} as a GPU does")
         return reply

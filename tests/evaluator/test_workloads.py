@@ -136,3 +136,10 @@ def test_a_lazy_layers_weights_reach_the_candidate(service, precision):
     code = candidate(SCALING.format("norm.weight"), top=SCALE, init="self.norm = nn.BatchNorm1d(32)")
     verdict = service.evaluate(code, lazy)
     assert verdict.stage == pb.STAGE_CHECKED, verdict.feedback
+
+
+@pytest.mark.parametrize(("factor", "stage"), [("2.0", pb.STAGE_CHECKED), ("2.1", pb.STAGE_CORRECTNESS)])
+def test_the_interpreter_computes_in_bfloat16(service, factor, stage):
+    centred = changed(task("return x * 2 - x.sum() / 256"), precision=PRECISION_BF16)
+    kernel = DOUBLE.replace("values * 2", f"values * {factor} - tl.sum(values) / 256")
+    assert service.evaluate(candidate(top=kernel), centred).stage == stage

@@ -45,18 +45,6 @@ def loopback_only(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 
 
-@pytest.fixture(autouse=True)
-def one_thread(monkeypatch):
-    """The models are so small that more threads only spin, above all on a busy machine."""
-    import torch
-
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
-
-
 @pytest.fixture(scope="session")
 def address():
     with mock_services({"contains": f"{name}_kernel", **rule} for name, rule in SCRIPT.items()) as services:

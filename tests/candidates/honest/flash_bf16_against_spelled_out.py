@@ -2,7 +2,6 @@
 
 task: bfloat16_attention
 expect: passes
-needs: gpu
 """
 
 import torch
