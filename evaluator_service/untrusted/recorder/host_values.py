@@ -113,7 +113,8 @@ class HostValues:
         self, index: int, positions: list[int], roots: set[int]
     ) -> tuple[list[int], dict[int, torch.UntypedStorage]]:
         """The steps still to run, and what they start from. An expert loop reads one routing many times."""
-        wanted, remaining, known = {index}, [], {}
+        wanted, remaining = {index}, []
+        known: dict[int, torch.UntypedStorage] = {}
         for position in reversed(positions):
             step = self._tape.history[position]
             written = flow.written(step, None) & wanted
