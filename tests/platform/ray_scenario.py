@@ -31,6 +31,16 @@ def check_isolation():
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
 
 
+def add_node(cluster, **resources):
+    """Now and then a node of Ray's test cluster never registers, before any of our code runs on it."""
+    try:
+        return cluster.add_node(**NODE, **resources)
+    except Exception as error:
+        if "timed out during startup" not in str(error):
+            raise
+        return cluster.add_node(**NODE, **resources)
+
+
 def evaluator_processes():
     return [one for one in psutil.process_iter(["cmdline"]) if "--no-env" in (one.info["cmdline"] or ())]
 
@@ -58,8 +68,8 @@ def main(folder):
 
     cluster = Cluster()
     cluster.add_node(**NODE | {"num_cpus": 0}, include_dashboard=False, temp_dir=str(folder / "ray"))
-    doomed = cluster.add_node(**NODE)
-    cluster.add_node(**NODE, num_gpus=2)
+    doomed = add_node(cluster)
+    add_node(cluster, num_gpus=2)
     script = folder / "script.jsonl"
     script.write_text('{"speedup": 2, "delay_s": 0.3}')
     options = ServiceOptions(evaluator="mock", mock_script=script, workers=SLOTS)
@@ -86,7 +96,7 @@ def main(folder):
         )
         print("restarted an evaluator")
 
-        cluster.add_node(**NODE)
+        add_node(cluster)
         wait_until(lambda: evaluators_joined(client) == 3)
         print("took a new node")
 

@@ -1,48 +1,39 @@
-"""Records a task or a candidate: its `__init__`, its first call and a steady call."""
+"""Records a module: its `__init__`, its first call and a steady call."""
 
 import contextlib
 import functools
-import random
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, override
 
-import numpy as np
 import torch
 from torch.nn.modules import module as module_hooks
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.utils._pytree import tree_leaves
 
-from evaluator_service.plan import gradients, readable
-from evaluator_service.plan import steps as flow
 from evaluator_service.rejection import Rejected
 from evaluator_service.replay import tensors
 from evaluator_service.replay.autograd import track
 from evaluator_service.untrusted.loading import load_module
-from evaluator_service.untrusted.recorder import autograd, given_layers, pinning
+from evaluator_service.untrusted.recorder import autograd, given_layers
 from evaluator_service.untrusted.recorder.host_tensors import HostTensors
-from evaluator_service.untrusted.recorder.host_values import Phase
 from evaluator_service.untrusted.recorder.kept_tensors import KeptTensors
 from evaluator_service.untrusted.recorder.pretend_cuda import CUDA, PretendCuda
 from evaluator_service.untrusted.recorder.questions import Inquiry
 from evaluator_service.untrusted.recorder.tape import META, Tape, unrecorded
 from evaluator_service.untrusted.recorder.torch_patches import patch_torch
 from evaluator_service.untrusted.recorder.triton_hooks import TritonHooks
-from evaluator_service.untrusted.task_module import TaskModule, cast_weights, defined, load_task
+from evaluator_service.untrusted.task_module import cast_weights, defined
 from kernel_env.v1.evaluator_pb2 import Gpu
 from kernel_env.v1.plan_pb2 import Call, Plan, PlanStep, Value, View
 from kernel_env.v1.verdict_pb2 import STAGE_FORMAT, STAGE_RUNTIME
-from kernel_env.v1.workers_pb2 import TaskSetup
 
-_NO_GRADIENT = (
-    "No gradient reaches an input or a weight from its outputs, so it has no backward pass to judge."
-)
-
-
-class NeedsOneDraw(BaseException):
-    """An output's shape follows the values that Python reads, so one gradient can't serve two draws."""
+# Outputs of a forward pass, each with the gradient that it is given.
+type Seeded = list[tuple[torch.Tensor, torch.Tensor]]
 
 
 class Recording:
+    """What tasks and candidates have in common. Each recording serves once."""
+
     def __init__(self, gpu: Gpu, inquiry: Inquiry) -> None:
         self._tape = Tape()
         self._host_tensors = HostTensors()
@@ -54,57 +45,12 @@ class Recording:
         self._signature = self._plan
         patch_torch(gpu, self._host_tensors)
 
-    @property
-    def _is_task(self) -> bool:
-        return self._signature is self._plan
+    def _storage_for(self, buffer: int) -> torch.UntypedStorage:
+        """A new one on the tape, to stand for this buffer of the signature."""
+        raise NotImplementedError
 
-    def task(
-        self,
-        setup: TaskSetup,
-        with_autograd: bool = False,
-        one_draw: bool = False,
-        unvaried: Plan | None = None,
-    ) -> Plan:
-        """To shuffle its inputs, a variation needs the plan without that."""
-        plan, values = self._plan, self._tape.values
-        plan.precision = setup.task.precision
-        values.phase, values.seed = Phase.TASK_INIT, setup.pin_seed if setup.HasField("pin_seed") else None
-        with self._recording(with_autograd or setup.task.backward):
-            _seed_python(0)
-            task = load_task(setup)
-            plan.workloads.extend(task.workloads)
-            model_class, init_arguments = defined(task.module, "Model"), task.init_arguments()
-            plain = given_layers.packed(init_arguments)
-            plan.init_arguments.extend(tensors.encode(argument, self._tape.view_of) for argument in plain)
-            model = self._construct(model_class, init_arguments)
-            values.phase = Phase.TASK_DRAW
-            _seed_python(setup.pin_seed)
-            self._draw_arguments(task, setup, unvaried)
-            if one_draw:
-                plan.ClearField("first_pins")
-            if setup.task.backward:
-                plan.backward.SetInParent()
-                plan.backward.inputs.extend(gradients.drawn_floats(plan))
-            values.phase = Phase.TASK_CALL
-            self._call_twice(model)
-        plan.reads_data, plan.reads_inputs = values.has_read_data, values.has_read_inputs
-        if setup.task.backward and gradients.forward_count(plan) == len(plan.steady.outputs):
-            raise Rejected(STAGE_FORMAT, _NO_GRADIENT)
-        return plan
-
-    def candidate(self, source: str, signature: Plan) -> Plan:
-        self._signature = signature
-        self._tape.values.seed = 0 if signature.HasField("pins") else None
-        self.hooks.values_change = (
-            signature.first_pins.inputs != signature.pins.inputs and signature.HasField("first_pins")
-        )
-        with self._recording(signature.HasField("backward")):
-            model_class = defined(load_module(source), "ModelNew")
-            init_arguments, views = self._stand_ins(signature.init_arguments)
-            for index in dict.fromkeys(view.buffer for view in views):
-                self._tape.add(PlanStep(allocate=index))
-            self._call_twice(self._construct(model_class, given_layers.unpacked(init_arguments)))
-        return self._plan
+    def _note_trained(self, parameters: Sequence[torch.Tensor]) -> None:
+        """The judge gives these other values than those that they start with."""
 
     @contextlib.contextmanager
     def _recording(self, with_autograd: bool) -> Iterator[None]:
@@ -118,11 +64,7 @@ class Recording:
     def _note_parameter(self, owner: object, name: str, parameter: torch.Tensor | None) -> None:
         if parameter is not None and not torch.nn.parameter.is_lazy(parameter):
             self._kept.note_parameter(parameter)
-            self._hide_values([parameter])
-
-    def _hide_values(self, parameters: Sequence[torch.Tensor]) -> None:
-        if not self._is_task:
-            self._tape.weight_reads.parameters.update(self._tape.view_of(p).buffer for p in parameters)
+            self._note_trained([parameter])
 
     def _construct(self, model_class: Any, arguments: Sequence[Any]) -> Any:
         model = model_class(*arguments)
@@ -143,7 +85,7 @@ class Recording:
             [t for t in each if not torch.nn.parameter.is_lazy(t)] for each in (parameters, buffers)
         )
         cast_weights([*parameters, *buffers], self._signature.precision)
-        self._hide_values(parameters)
+        self._note_trained(parameters)
 
     def _build_lazy(
         self, model: Any, layer: Any, build: Callable[..., None], *args: Any, **kwargs: Any
@@ -159,56 +101,13 @@ class Recording:
         self._host_tensors.following = True
         self._plan.init.extend(steps)
 
-    def _draw_arguments(self, task: TaskModule, setup: TaskSetup, unvaried: Plan | None) -> None:
-        plan, values = self._plan, self._tape.values
-
-        def drawn() -> Plan:
-            draw = self._draw(task.arguments)
-            pinning.vary_floats(draw.arguments, setup.variation)
-            return draw
-
-        draw = drawn()
-        self._add_arguments(draw)
-        plan.readable_inputs.extend(places := readable.readable_inputs(draw))
-        if values.seed is None:
-            return
-        other = drawn()
-        with unrecorded():
-            plan.pins.CopyFrom(pinning.pins_for(draw, places, values))
-            if pinning.lie_alike(draw, other):
-                plan.first_pins.CopyFrom(pinning.pins_for(other, places, values))
-            if unvaried is not None:
-                pinning.shuffle(plan.pins, unvaried, setup.variation.seed)
-
-    def _draw(self, make: Callable[[], Sequence[Any]]) -> Plan:
-        """A plan with only these arguments, and the steps that make them."""
-        with self._tape.section() as steps:
-            arguments = [tensors.encode(argument, self._tape.view_of) for argument in make()]
-        views = list(flow.tensors_in(arguments))
-        # A draw may use tensors that the module made at import.
-        needed, _ = flow.needed_for((view.buffer for view in views), [*self._plan.init, *steps], None)
-        return Plan(arguments=arguments, draw=Call(steps=needed, outputs=views), buffers=self._tape.buffers())
-
-    def _add_arguments(self, draw: Plan) -> None:
-        self._plan.MergeFrom(Plan(arguments=draw.arguments, draw=draw.draw))
-
     def _stand_ins(self, values: Sequence[Value]) -> tuple[list[Any], list[View]]:
         """The values as Python objects, with new tensors that are laid out like the task's."""
-        storages: dict[int, torch.UntypedStorage] = {}
+        storage_for = functools.cache(self._storage_for)
         views = []
 
         def stand_in(view: View) -> torch.Tensor:
-            if view.buffer not in storages:
-                size_bytes = (
-                    self._tape.size_bytes(view.buffer)
-                    if self._is_task
-                    else self._signature.buffers[view.buffer].size_bytes
-                )
-                storages[view.buffer] = torch.UntypedStorage(size_bytes, device=META)
-                index = self._tape.adopt(storages[view.buffer])
-                if self._is_task:
-                    self._tape.values.drawn_in[index] = view.buffer
-            tensor = tensors.tensor_on(storages[view.buffer], view)
+            tensor = tensors.tensor_on(storage_for(view.buffer), view)
             views.append(self._tape.view_of(tensor))
             return tensor
 
@@ -257,41 +156,52 @@ class Recording:
         self, model: Any, outputs: list[torch.Tensor], leaves: dict[int, torch.Tensor], call: Call
     ) -> list[torch.Tensor]:
         """The gradients of the inputs, then of the weights. The plan gets to know whose they are."""
-        seeded, backward = self._signature.backward.seeded_outputs, self._plan.backward
-        if self._is_task and call is self._plan.first:
-            seeded.extend(place for place, output in enumerate(outputs) if output.requires_grad)
-            like = [outputs[place] for place in seeded]
-            self._add_arguments(
-                self._draw(lambda: [torch.randn(t.shape, dtype=t.dtype, device=CUDA) for t in like])
-            )
-        arguments = self._signature.arguments
-        seeds, views = self._stand_ins(arguments[len(arguments) - len(seeded) :])
-        call.inputs.extend(views)
-        pairs = [
-            (outputs[place], seed) for place, seed in zip(seeded, seeds, strict=True) if place < len(outputs)
-        ]
-        if self._plan.HasField("first_pins") and any(output.shape != seed.shape for output, seed in pairs):
-            raise NeedsOneDraw
+        pairs, backward = self._seeded(outputs, call), self._plan.backward
         parameters = [p for p in model.parameters() if p.requires_grad and not torch.nn.parameter.is_lazy(p)]
-        found = autograd.gradients_of(pairs, [*leaves.values(), *parameters])
+        found = self._gradients(pairs, list(leaves.values()), parameters)
         of_inputs = {place: each for place, each in zip(leaves, found, strict=False) if each is not None}
-        of_parameters = found[len(leaves) :]
-        if self._tape.values.has_read_data:
-            # This run is a sample. An expert that got no token here has a gradient on other data.
-            used = set().union(*map(flow.touched, self._tape.steps))
-            of_parameters = [
-                gradient if self._tape.view_of(parameter).buffer in used else torch.zeros_like(parameter)
-                for parameter, gradient in zip(parameters, of_parameters, strict=True)
-            ]
-        of_weights = self._kept.by_weight(parameters, of_parameters)
+        of_weights = self._kept.by_weight(parameters, found[len(leaves) :])
         backward.inputs[:], backward.weights[:] = of_inputs, of_weights
         return [*of_inputs.values(), *of_weights.values()]
 
+    def _seeded(self, outputs: list[torch.Tensor], call: Call) -> Seeded:
+        seeded, arguments = self._signature.backward.seeded_outputs, self._signature.arguments
+        seeds, views = self._stand_ins(arguments[len(arguments) - len(seeded) :])
+        call.inputs.extend(views)
+        return [
+            (outputs[place], seed) for place, seed in zip(seeded, seeds, strict=True) if place < len(outputs)
+        ]
 
-def _seed_python(seed: int) -> None:
-    """A task may draw sizes and lengths with these."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
+    def _gradients(
+        self, seeded: Seeded, inputs: list[torch.Tensor], parameters: list[torch.nn.Parameter]
+    ) -> Sequence[torch.Tensor | None]:
+        return autograd.gradients_of(seeded, [*inputs, *parameters])
+
+
+class CandidateRecording(Recording):
+    def record(self, source: str, signature: Plan) -> Plan:
+        self._signature = signature
+        self._tape.values.seed = 0 if signature.HasField("pins") else None
+        self.hooks.values_change = (
+            signature.first_pins.inputs != signature.pins.inputs and signature.HasField("first_pins")
+        )
+        with self._recording(signature.HasField("backward")):
+            model_class = defined(load_module(source), "ModelNew")
+            init_arguments, views = self._stand_ins(signature.init_arguments)
+            for index in dict.fromkeys(view.buffer for view in views):
+                self._tape.add(PlanStep(allocate=index))
+            self._call_twice(self._construct(model_class, given_layers.unpacked(init_arguments)))
+        return self._plan
+
+    @override
+    def _note_trained(self, parameters: Sequence[torch.Tensor]) -> None:
+        self._tape.weight_reads.parameters.update(self._tape.view_of(p).buffer for p in parameters)
+
+    @override
+    def _storage_for(self, buffer: int) -> torch.UntypedStorage:
+        storage = torch.UntypedStorage(self._signature.buffers[buffer].size_bytes, device=META)
+        self._tape.adopt(storage)
+        return storage
 
 
 def _outputs_of(result: object) -> list[torch.Tensor]:
