@@ -5,6 +5,7 @@ import ctypes
 
 import pytest
 import torch
+import triton
 
 from evaluator_service.options import EvaluatorOptions
 from evaluator_service.runner import survey
@@ -48,6 +49,7 @@ def test_host_descriptors_are_taken_apart_on_cards_without_the_accelerator(
     assert kernel.stored_parameters and not set(kernel.stored_parameters) & set(kernel.loaded_parameters)
 
 
+@pytest.mark.skipif(triton.__version__.startswith("3.6."), reason="there it is an error, for autotune too")
 def test_a_config_that_needs_too_much_tensor_memory_is_skipped(service):
     card = for_card(service, 100)
     code = candidate("y = torch.empty_like(x)\nproduct[(1,)](x, x, y)\nreturn y", top=WIDE_DOT)
