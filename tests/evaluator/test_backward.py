@@ -239,6 +239,7 @@ LAYERS = {
         "return torch.view_as_real(torch.view_as_complex(self.net(x).view(5, 4, 2)) * torch.complex(x, x))",
         "torch.randn(5, 4)",
     ),
+    "products": ("self.net = nn.PReLU()", "return self.net(x).cumprod(1).prod(0)", "torch.rand(3, 4) + 1"),
     "recurrence": ("self.net = nn.LSTM(4, 6, 2)", "return self.net(x)[0][-1]", "torch.randn(5, 3, 4)"),
 }
 
@@ -264,7 +265,7 @@ def test_the_replayed_gradients_are_those_of_pytorch(service, name):
     expected = [output, *torch.autograd.grad(output, leaves, torch.tensor(seed))]
     torch.testing.assert_close(replayed, expected, atol=1e-4, rtol=1e-4)
     names = {op.name for op in flow.operators_in(plan.steady.steps) if op.HasField("backward")}
-    assert names & {"conv2d", "scaled_dot_product_attention", "lstm", "linear"}
+    assert names & {"conv2d", "scaled_dot_product_attention", "lstm", "cumprod", "linear"}
 
 
 @pytest.mark.parametrize(("call", "is_kinked"), [("topk(2)[0]", True), ("softmax(1)", False)])

@@ -20,6 +20,8 @@ from evaluator_service.replay import tensors
 from evaluator_service.untrusted.recorder.tape import Tape, unrecorded
 from kernel_env.v1.plan_pb2 import Operator, OperatorBackward, PlanStep
 
+# Their backward pass checks for zeros. With no data to check, it would take a far slower way than on a GPU.
+_LOOK_AT_DATA = {"cumprod", "prod"}
 _ENGINES = {name: getattr(torch.autograd, name) for name in ("grad", "backward")}
 
 
@@ -56,7 +58,7 @@ def keep_operators_whole() -> torch.library.Library:
     for name in (name for name, role in ROLES.items() if role in DIFFERENTIATED_WHOLE):
         for schema in torch._C._jit_get_schemas_for_operator(f"aten::{name}"):
             full_name = f"{schema.name}.{schema.overload_name}".rstrip(".")
-            if not schema.is_mutable and _is_composite(full_name):
+            if not schema.is_mutable and (name in _LOOK_AT_DATA or _is_composite(full_name)):
                 library.impl(full_name, functools.partial(_whole, name, schema.overload_name), "AutogradMeta")
     return library
 
