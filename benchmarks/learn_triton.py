@@ -49,7 +49,7 @@ from kernel_env.task_text import shown_source
 from kernel_env.v1.env_pb2 import SPLIT_EVAL, SPLIT_TRAIN
 from kernel_env_cli.baseline_inputs import reward_inputs
 from kernel_env_cli.report import report
-from trainer.config import TrainConfig, parse_yaml, read_config
+from trainer.config import TrainConfig, parse_settings, read_config
 from trainer.episode_log import read_run
 from trainer.models import load_chat, release_gpu
 from trainer.report.overview import CORRECT, GEOMEAN, MEAN_REWARD
@@ -253,7 +253,7 @@ def plot(steps: list[dict[str, Any]], before: Summary, after: Summary, path: Pat
 
 def run(options: argparse.Namespace) -> None:
     out, start, began = options.out, (options.reuse or options.out).resolve(), time.monotonic()
-    overrides = {name: parse_yaml(value, name) for name, _, value in (s.partition("=") for s in options.set)}
+    overrides = parse_settings(options.set)
     overrides |= {"model": str(start / "pretrained"), "out": out / "grpo", "seed": options.seed}
     overrides |= {"services.tasks": start / "tasks", "services.prompt_template": PROMPT}
     overrides |= {"services.environment": "kernel"}

@@ -23,7 +23,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config
 
 from kernel_env.env_client import EnvClient
 from kernel_env.local import ServiceOptions, local_services
-from trainer.config import TrainConfig, parse_yaml, read_config
+from trainer.config import TrainConfig, parse_settings, read_config
 from trainer.episode_log import read_run
 from trainer.run_folder import read_metrics
 from trainer.tiny_model import build_tiny_model
@@ -96,7 +96,7 @@ def main() -> None:
     options = parser.parse_args()
     if torch.cuda.device_count() > 1:
         sys.exit("the recipe is for one GPU: choose it with CUDA_VISIBLE_DEVICES")
-    changes = {name: parse_yaml(value, name) for name, _, value in (s.partition("=") for s in options.set)}
+    changes = parse_settings(options.set)
     recipe = read_config(RECIPE, {"eval_steps": 0, "trl.save_strategy": "no"} | changes)
     mock = ServiceOptions(evaluator="mock")
     with tempfile.TemporaryDirectory() as scratch, local_services(mock) as services:

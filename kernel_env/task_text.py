@@ -32,12 +32,20 @@ def shown_source(source: str) -> str:
     return _without_hidden(source) if HIDDEN_WORKLOADS in source else source
 
 
-def parse(source: str) -> ast.Module | None:
-    """The syntax tree, or None for text that is not Python."""
+def parse_python(source: str) -> ast.Module:
+    """Raises SyntaxError for whatever Python can't parse, and prints no warning about the source."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise SyntaxError(str(error)) from error
+
+
+def parse(source: str) -> ast.Module | None:
+    """The syntax tree, or None for text that is not Python."""
+    try:
+        return parse_python(source)
+    except SyntaxError:
         return None
 
 

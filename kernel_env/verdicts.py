@@ -10,6 +10,9 @@ DEFAULT_POLICY = POLICY_LIBRARY
 MAX_CODE_BYTES = 256 * 1024
 # Of all the modules that come with a task, with their names.
 MAX_MODULES_BYTES = 1024 * 1024
+MAX_WORKLOADS = 128
+# The most elements of an integer input whose values Python may read.
+MAX_READABLE_ELEMENTS = 1 << 16
 MAX_FEEDBACK_CHARS = 4000
 SUSPICIOUS_SPEEDUP = 10.0
 _CUT = "\n[...]"
@@ -33,9 +36,14 @@ def make_verdict(stage: Stage.ValueType, message: str) -> Verdict:
     return Verdict(stage=stage, correct=stage in (STAGE_CHECKED, STAGE_TIMED), feedback=feedback)
 
 
+def message_of(verdict: Verdict) -> str:
+    """The feedback without the first line, in which `make_verdict` names the stage."""
+    return verdict.feedback.partition("\n")[2]
+
+
 def wrong_for_kernelbench_too(verdict: Verdict) -> Verdict:
     """Adds KernelBench's result to the verdict on code that there is no point in running."""
-    verdict.kernelbench.reason = verdict.feedback.partition("\n")[2]
+    verdict.kernelbench.reason = message_of(verdict)
     return verdict
 
 

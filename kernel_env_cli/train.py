@@ -43,9 +43,8 @@ def train(
     env: EnvAddress = None,
 ) -> None:
     """Train a model on an environment with multi-turn GRPO."""
-    from kernel_env.errors import SetupError
     from kernel_env.logs import configure_logging
-    from trainer.config import parse_yaml, read_config
+    from trainer.config import parse_settings, read_config
 
     flags = {
         "model": model,
@@ -65,12 +64,7 @@ def train(
     }
     overrides = {name: value for name, value in flags.items() if value is not None}
     overrides |= {f"services.{name}": value for name, value in asdict(services).items() if value}
-    for setting in settings or ():
-        name, equals, value = setting.partition("=")
-        if not equals:
-            raise SetupError(f"--set takes NAME=VALUE, not {setting!r}")
-        overrides[name.strip()] = parse_yaml(value, f"--set {name}")
-    checked = read_config(config, overrides)
+    checked = read_config(config, overrides | parse_settings(settings or ()))
 
     from trainer import training
     from trainer.run_folder import last_step

@@ -1,7 +1,7 @@
 """A training run's settings, from YAML and flags. Imports no torch, so that a mistake is refused at once."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -151,6 +151,17 @@ def read_config(path: Path | None, overrides: Mapping[str, object] | None = None
     if isinstance(settings := _without_blanks(settings, TrainConfig), dict) and "services" in settings:
         settings["services"] = _without_blanks(settings["services"], ServiceOptions)
     return TypeAdapter(TrainConfig).validate_python(settings)
+
+
+def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
+    """What each `--set NAME=VALUE` gives, as overrides for `read_config`."""
+    overrides = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not equals:
+            raise SetupError(f"--set takes NAME=VALUE, not {setting!r}")
+        overrides[name.strip()] = parse_yaml(value, f"--set {name}")
+    return overrides
 
 
 def parse_yaml(text: str, source: str) -> Any:

@@ -3,10 +3,10 @@
 import ast
 import os
 import re
-import warnings
 from importlib.util import decode_source
 from pathlib import Path
 
+from kernel_env.task_text import parse_python
 from kernel_env.text_files import refuse_wide_encoding
 from kernel_env.verdicts import MAX_CODE_BYTES
 
@@ -16,15 +16,6 @@ _MODEL_CLASS = re.compile(rb"^class Model\b", re.MULTILINE)
 def read_python(path: str | Path) -> str:
     """The text as Python itself would read it."""
     return decode_source(refuse_wide_encoding(Path(path).read_bytes()))
-
-
-def parse_python(source: str) -> ast.Module:
-    """Raises SyntaxError for whatever Python can't parse, and prints no warning about the source."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except (ValueError, RecursionError, MemoryError) as error:
-        raise SyntaxError(str(error)) from error
 
 
 def bound_names(node: ast.AST) -> set[str]:

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from env_service.kernel_tasks.python_files import parse_python, read_python
+from env_service.kernel_tasks.python_files import read_python
+from kernel_env.task_text import parse
 from kernel_env.verdicts import MAX_MODULES_BYTES
 
 MAX_MODULES = 256
@@ -50,9 +51,7 @@ def _may_import_from(folder: Path, source: str) -> bool:
 
 def _imported_names(source: str, package: str) -> Iterator[str]:
     """Each module that the imports may name. In `from a import b`, `b` may be a module too."""
-    try:
-        tree = parse_python(source)
-    except SyntaxError:
+    if (tree := parse(source)) is None:
         # The evaluator reports it, with its line.
         return
     parents = package.split(".") if package else []

@@ -10,7 +10,12 @@ import torch
 from evaluator_service.plan import library, traits
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.dtypes import ELEMENT_BYTES
-from evaluator_service.plan.operators import COMPARISONS, ORDERINGS, Role, base_name, role_of
+from evaluator_service.plan.operators import (
+    COMPARISONS,
+    ORDERINGS,
+    base_name,
+    multiplies_matrices,
+)
 from evaluator_service.plan.precision import dtypes_by_buffer, dtypes_in
 from evaluator_service.replay import tensors
 from evaluator_service.replay.memory import Memory
@@ -39,7 +44,7 @@ def _margins(task: Plan) -> dict[int, float]:
     margins: dict[int, float] = {}
     for op in flow.operators_in(task.steady.steps):
         own = [torch.finfo(getattr(torch, view.dtype)).eps for view in op.results if view.dtype in _HALVES]
-        own += [TF32_MARGIN] if role_of(op) in (Role.LIBRARY, Role.LAYER) else []
+        own += [TF32_MARGIN] if multiplies_matrices(op) else []
         margin = max(FLOAT32_MARGIN, *own, *(margins.get(view.buffer, 0) for view in flow.operands(op)), 0)
         margins.update(dict.fromkeys([*op.created, *op.changed], margin))
     return margins
@@ -58,7 +63,7 @@ class TruncatingMemory(PlainMemory):
     @override
     def operand(self, view: View, operator: Operator) -> torch.Tensor:
         tensor = self.tensor(view)
-        is_factor = role_of(operator) in (Role.LIBRARY, Role.LAYER) and view != library.addend(operator)
+        is_factor = multiplies_matrices(operator) and view != library.addend(operator)
         if view.dtype == "float32" and is_factor:
             return (tensor.view(torch.int32) & TF32_MASK).view(torch.float32)
         return tensor

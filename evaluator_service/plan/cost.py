@@ -12,7 +12,14 @@ from collections.abc import Iterator, Sequence
 from evaluator_service.plan import effects, precision, products
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.dtypes import ELEMENT_BYTES
-from evaluator_service.plan.operators import COMPARISONS, Role, base_name, role_of
+from evaluator_service.plan.operators import (
+    COMPARISONS,
+    Role,
+    base_name,
+    multiplies_matrices,
+    role_of,
+    takes_only_a_shape,
+)
 from kernel_env.v1.plan_pb2 import Operator, Plan, View
 from kernel_env.v1.task_pb2 import Work
 
@@ -113,12 +120,7 @@ def _note_reads(op: Operator, share: float, needed: _Coverage) -> None:
     name, operands = base_name(op), list(flow.operands(op))
     for view in operands[1:]:
         needed.add(view, share)
-    if (
-        not operands
-        or name.endswith("_like")
-        or name.startswith("new_")
-        or (op.changed and name in _OVERWRITES)
-    ):
+    if not operands or takes_only_a_shape(op) or (op.changed and name in _OVERWRITES):
         return
     if name in _LOOK_UPS:
         needed.add_indexed(operands[0], share * _elements(op.backward.results or op.results))
@@ -155,7 +157,7 @@ def _products(op: Operator, triangles: set[int]) -> float:
 
 def _triangles(task: Plan) -> set[int]:
     """The buffers of which only a triangle matters, such as a causal mask and the scores that it hides."""
-    ops = [op for op in flow.operators_in(flow.module_steps(task)) if not _multiplies_matrices(op)]
+    ops = [op for op in flow.operators_in(flow.module_steps(task)) if not multiplies_matrices(op)]
     found: set[int] = set()
     for op in ops:
         follows = any(view.buffer in found for view in _operands_of_its_shape(op))
@@ -165,10 +167,6 @@ def _triangles(task: Plan) -> set[int]:
         if any(view.buffer in found for view in op.results):
             found.update(view.buffer for view in _operands_of_its_shape(op))
     return found
-
-
-def _multiplies_matrices(op: Operator) -> bool:
-    return role_of(op) in (Role.LIBRARY, Role.LAYER)
 
 
 def _operands_of_its_shape(op: Operator) -> Iterator[View]:
@@ -186,6 +184,6 @@ def _compares_positions(op: Operator) -> bool:
 
 def _factor_bytes(task: Plan) -> int:
     """A kernel may multiply in the narrowest type that leads to any of the task's matmuls."""
-    matmuls = filter(_multiplies_matrices, flow.operators_in(task.steady.steps))
+    matmuls = filter(multiplies_matrices, flow.operators_in(task.steady.steps))
     sizes = {ELEMENT_BYTES[view.dtype] for op in matmuls for view in flow.tensors_in(op.args[:2])}
     return min(sizes.union([precision.narrowest_factor_bytes(task)]) - {0}, default=4)

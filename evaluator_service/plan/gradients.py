@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from evaluator_service.plan import steps as flow
+from evaluator_service.plan import traits
 from evaluator_service.plan.dtypes import FLOAT_BYTES
-from evaluator_service.plan.operators import Role, base_name, is_random, takes_only_a_shape
+from evaluator_service.plan.operators import Role, base_name, takes_only_a_shape
 from evaluator_service.plan.weights import Binding
 from evaluator_service.rejection import Rejected
 from kernel_env.v1.plan_pb2 import Plan, PlanStep, View
@@ -34,10 +35,14 @@ def forward_inputs(task: Plan) -> Sequence[View]:
     return task.steady.inputs[: len(task.steady.inputs) - len(task.backward.seeded_outputs)]
 
 
+def given_gradients(plan: Plan, task: Plan) -> set[int]:
+    """The buffers in which a candidate's backward pass gets the gradients of its outputs."""
+    return {view.buffer for view in plan.steady.inputs[len(forward_inputs(task)) :]}
+
+
 def drawn_floats(task: Plan) -> list[int]:
     """The places of the inputs that can have a gradient. A fixed mask or table has none."""
-    draws = (op for op in flow.operators_in(task.draw.steps) if is_random(op))
-    drawn = flow.following((view.buffer for op in draws for view in op.results), task.draw.steps, None)
+    drawn = flow.following(traits.random_draws(task), task.draw.steps, None)
     inputs = enumerate(task.draw.outputs)
     return [place for place, view in inputs if view.buffer in drawn and FLOAT_BYTES.get(view.dtype, 0) > 1]
 
@@ -72,7 +77,7 @@ def check_passes(plan: Plan, task: Plan, kernels: flow.Kernels) -> None:
     if not task.HasField("backward"):
         return
     steps, split = plan.steady.steps, plan.backward.forward_steps
-    given = {view.buffer for view in plan.steady.inputs[len(forward_inputs(task)) :]}
+    given = given_gradients(plan, task)
     outputs = {view.buffer for view in plan.steady.outputs[: forward_count(plan)]}
     for step in steps[:split]:
         if given & flow.touched(step):

@@ -48,6 +48,10 @@ def role_of(operator: Operator) -> Role | None:
     return ROLES.get(base_name(operator))
 
 
+def multiplies_matrices(operator: Operator) -> bool:
+    return role_of(operator) in (Role.LIBRARY, Role.LAYER)
+
+
 def takes_only_a_shape(operator: Operator) -> bool:
     """Of its first operand, as `zeros_like` does."""
     return base_name(operator).endswith("_like") or operator.name.startswith("new_")

@@ -21,7 +21,7 @@ def check_outputs(plan: Plan, task: Plan, with_gradients: bool = False) -> None:
         raise Rejected(STAGE_CORRECTNESS, f"forward returns {count} tensors, and the reference {returned}.")
     made, made_by_task = (flow.created_by(each.steady.steps) for each in (plan, task))
     # Autograd lets backward hand on a gradient that it was given, as for a residual.
-    given = {view.buffer for view in plan.steady.inputs[len(gradients.forward_inputs(task)) :]}
+    given = gradients.given_gradients(plan, task)
     for index, (ours, theirs) in enumerate(zip(got, want, strict=False)):
         fresh = made if index < returned else made | given
         if index >= returned and not with_gradients:

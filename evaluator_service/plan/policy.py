@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from evaluator_service.plan import effects, gradients, library, precision, readable
 from evaluator_service.plan import steps as flow
-from evaluator_service.plan.operators import Role, base_name, role_of, takes_only_a_shape
+from evaluator_service.plan.operators import Role, base_name, multiplies_matrices, role_of, takes_only_a_shape
 from evaluator_service.rejection import Rejected
 from kernel_env.v1.plan_pb2 import Operator, Plan, PlanStep, View
 from kernel_env.v1.verdict_pb2 import POLICY_ANY, POLICY_LIBRARY, STAGE_FORMAT, Policy
@@ -60,7 +60,7 @@ def check_torch_work(plan: Plan, task: Plan, policy: Policy.ValueType, kernels: 
         if not gradient_sums.isdisjoint(step.operator.created):
             continue
         finished[in_steady] += _largest_tensor(step)
-        if finished[in_steady] > tiny or role_of(step.operator) in (Role.LIBRARY, Role.LAYER):
+        if finished[in_steady] > tiny or multiplies_matrices(step.operator):
             message = (
                 f"torch.{base_name(step.operator)} works on data that depends on the inputs. Here "
                 f"{_RULES[has_library]}, and finish on {tiny:,} elements in all; do the rest in Triton."

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan import traits
 from evaluator_service.plan.dtypes import ELEMENT_BYTES, FLOAT_BYTES
-from evaluator_service.plan.operators import Role, role_of
+from evaluator_service.plan.operators import Role, multiplies_matrices, role_of
 from kernel_env.v1.plan_pb2 import Plan, PlanStep
 
 _SMALL_INTEGERS = {"int8", "uint8", "int16", "uint16"}
@@ -37,7 +37,7 @@ def narrow_types(plan: Plan, task: Plan, kernels: flow.Kernels) -> list[str]:
 
 def narrowest_factor_bytes(task: Plan) -> int:
     """Of all floats that lead to a matmul. A cast of the output to float16 says nothing about its factors."""
-    matmuls = (op for op in flow.operators_in(task.steady.steps) if role_of(op) in (Role.LIBRARY, Role.LAYER))
+    matmuls = (op for op in flow.operators_in(task.steady.steps) if multiplies_matrices(op))
     steps, _ = flow.needed_for(
         (view.buffer for op in matmuls for view in op.results), task.steady.steps, None
     )

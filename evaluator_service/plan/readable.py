@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan import traits
 from evaluator_service.plan.dtypes import ELEMENT_BYTES, FLOAT_BYTES
-from evaluator_service.plan.operators import is_random
 from kernel_env.v1.plan_pb2 import Plan, Value, View
+from kernel_env.verdicts import MAX_READABLE_ELEMENTS
 
-MAX_ELEMENTS = 1 << 16
 # Narrower integers hold quantised data.
 _DTYPES = {"bool", "int32", "int64"}
 
@@ -17,23 +16,32 @@ _DTYPES = {"bool", "int32", "int64"}
 def readable_inputs(task: Plan) -> list[int]:
     """Their places, from the draw alone. Some drawn input must stay unseen, or the host could do the task."""
     steps, inputs = task.draw.steps, task.draw.outputs
-    draws = {view.buffer for op in flow.operators_in(steps) if is_random(op) for view in op.results}
+    draws = traits.random_draws(task)
     drawn_floats = flow.following(draws, steps, None) & _feeding_floats(task)
     places = [
         place
         for place, view in enumerate(inputs)
         if view.dtype in _DTYPES
-        and task.buffers[view.buffer].size_bytes <= MAX_ELEMENTS * ELEMENT_BYTES[view.dtype]
+        and task.buffers[view.buffer].size_bytes <= MAX_READABLE_ELEMENTS * ELEMENT_BYTES[view.dtype]
         # Labels that are the largest of a float input would give that input away.
-        and drawn_floats.isdisjoint(flow.needed_for([view.buffer], steps, None)[1])
+        and drawn_floats.isdisjoint(sources_of(task, [place]))
     ]
-    known = flow.needed_for((inputs[place].buffer for place in places), steps, None)[1]
-    secret = flow.following(draws - known, steps, None)
+    secret = flow.following(draws - sources_of(task, places), steps, None)
     return places if any(view.buffer in secret for view in inputs) else []
 
 
+def sources_of(task: Plan, places: Iterable[int]) -> set[int]:
+    """The buffers of the draw that go into the inputs at these places."""
+    return flow.needed_for((task.draw.outputs[place].buffer for place in places), task.draw.steps, None)[1]
+
+
+def sources_of_others(task: Plan, places: Iterable[int]) -> set[int]:
+    """Those that go into all the other inputs."""
+    return sources_of(task, set(range(len(task.draw.outputs))).difference(places))
+
+
 def is_small_integer(view: View) -> bool:
-    return view.dtype in _DTYPES and math.prod(view.shape) <= MAX_ELEMENTS
+    return view.dtype in _DTYPES and math.prod(view.shape) <= MAX_READABLE_ELEMENTS
 
 
 def open_to_candidates(task: Plan) -> list[int]:
@@ -48,15 +56,8 @@ def rearrangeable(task: Plan) -> list[int]:
     What a task's Python does with the values that it reads is not in its plan. So then its own draws are left
     alone, and so is everything if it writes an input, perhaps where an index points.
     """
-    steps, inputs = task.draw.steps, task.draw.outputs
-    others = flow.needed_for(
-        (v.buffer for p, v in enumerate(inputs) if p not in task.readable_inputs), steps, None
-    )[1]
-    places = [
-        p
-        for p in task.readable_inputs
-        if others.isdisjoint(flow.needed_for([inputs[p].buffer], steps, None)[1])
-    ]
+    others = sources_of_others(task, task.readable_inputs)
+    places = [place for place in task.readable_inputs if others.isdisjoint(sources_of(task, [place]))]
     if not task.reads_inputs:
         return places
     given = [view.buffer for view in task.steady.inputs]

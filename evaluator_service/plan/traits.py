@@ -13,6 +13,7 @@ from evaluator_service.plan.operators import (
     Role,
     base_name,
     is_random,
+    multiplies_matrices,
     role_of,
 )
 from kernel_env.v1.plan_pb2 import Call, Operator, Plan, View
@@ -24,7 +25,7 @@ LARGE_FILL = 1e4
 
 def has_matmul(task: Plan) -> bool:
     """Whether TF32 changes what the reference computes."""
-    return any(role_of(op) in (Role.LIBRARY, Role.LAYER) for op in flow.operators_in(task.steady.steps))
+    return any(map(multiplies_matrices, flow.operators_in(task.steady.steps)))
 
 
 def calls_any(task: Plan, names: set[str]) -> bool:
@@ -72,10 +73,15 @@ def takes_one_extreme(task: Plan) -> bool:
     )
 
 
+def random_draws(task: Plan) -> set[int]:
+    """The buffers that `get_inputs` fills with random numbers."""
+    draws = filter(is_random, flow.operators_in(task.draw.steps))
+    return {view.buffer for op in draws for view in op.results}
+
+
 def drawn_inputs(task: Plan) -> set[int]:
     """The buffers of the steady call's inputs that differ from one draw to the next."""
-    draws = (view.buffer for op in flow.operators_in(task.draw.steps) if is_random(op) for view in op.results)
-    drawn = flow.following(draws, task.draw.steps, None)
+    drawn = flow.following(random_draws(task), task.draw.steps, None)
     pairs = zip(task.draw.outputs, task.steady.inputs, strict=True)
     return {given.buffer for made, given in pairs if made.buffer in drawn}
 
@@ -105,7 +111,7 @@ def has_batch(task: Plan, output: View) -> bool:
         if varying.isdisjoint(view.buffer for view in operands):
             continue
         # A weight that gives each row something of its own. The last factor of a matmul never does.
-        for view in operands[:1] if role_of(op) in (Role.LIBRARY, Role.LAYER) else operands:
+        for view in operands[:1] if multiplies_matrices(op) else operands:
             lines_up = any(len(view.shape) == len(result.shape) for result in op.results)
             if view.buffer not in varying and lines_up and view.shape[:1] == [size]:
                 return False
@@ -137,6 +143,11 @@ def tuning_feeds_on_itself(plan: Plan, kernels: flow.Kernels) -> bool:
     """Whether an autotuned kernel reads what it writes, so that tuning runs can change the first result."""
     tuned = flow.launches_in(step for step in plan.steady.steps if len(step.choice.options) > 1)
     return any(flow.stored(launch, kernels) & flow.loaded(launch, kernels) for launch in tuned)
+
+
+def retuned_configs(plan: Plan) -> int:
+    """How many configs a candidate tries again in every call."""
+    return sum(step.choice.retuned_configs for step in plan.steady.steps)
 
 
 def peak_bytes(plan: Plan, call: Call) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.dtypes import ELEMENT_BYTES, FLOAT_BYTES, MEMORY_FORMATS, PRECISIONS
-from evaluator_service.plan.gradients import DIFFERENTIATED_WHOLE
+from evaluator_service.plan.gradients import DIFFERENTIATED_WHOLE, forward_count
 from evaluator_service.plan.operators import role_of
 from evaluator_service.rejection import Rejected
 from kernel_env.v1.plan_pb2 import (
@@ -23,6 +23,7 @@ from kernel_env.v1.plan_pb2 import (
     Weight,
 )
 from kernel_env.v1.verdict_pb2 import STAGE_FORMAT, STAGE_RUNTIME
+from kernel_env.verdicts import MAX_WORKLOADS
 
 MAX_PLAN_BYTES = 32 << 20
 MAX_STEPS = 100_000
@@ -33,7 +34,6 @@ MAX_KERNELS = 512
 MAX_CONFIGS = 8192
 MAX_WEIGHTS = 8192
 MAX_OUTPUTS = 64
-MAX_WORKLOADS = 128
 MAX_RANK = 16
 MAX_NESTING = 8
 MAX_NAME_CHARS = 200
@@ -171,8 +171,7 @@ class _Checker:
         for places, known in ((backward.inputs, plan.steady.inputs), (backward.weights, plan.weights)):
             require(len(places) <= len(known), "it has too many gradients")
             require(all(place < len(known) for place in places), "it has the gradient of an unknown tensor")
-        returned = len(plan.steady.outputs) - len(backward.inputs) - len(backward.weights)
-        require(1 <= returned <= MAX_OUTPUTS, f"forward must return 1 to {MAX_OUTPUTS} tensors")
+        require(1 <= forward_count(plan) <= MAX_OUTPUTS, f"forward must return 1 to {MAX_OUTPUTS} tensors")
 
     def check_steps(self, steps: Sequence[PlanStep], inside_choice: bool = False) -> None:
         self._count(steps=len(steps))

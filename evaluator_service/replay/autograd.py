@@ -8,14 +8,10 @@ from typing import Any
 
 import torch
 from torch.autograd.graph import get_gradient_edge
-from torch.utils._pytree import tree_leaves
 
+from evaluator_service.replay import tensors
 from evaluator_service.replay.memory import Memory
 from kernel_env.v1.plan_pb2 import Operator
-
-
-def _tensors_in(tree: object) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def forward(
@@ -28,9 +24,9 @@ def forward(
         # Autograd can't keep a tensor that was made in inference mode, so the arguments are made here.
         with torch.inference_mode(False), torch.enable_grad():
             args, kwargs = arguments()
-            given = _tensors_in(args)
+            given = tensors.among(args)
             leaves = [given[place].requires_grad_() for place in operator.differentiated]
-            results = _tensors_in(memory.call(operator, op, args, kwargs))
+            results = tensors.among(memory.call(operator, op, args, kwargs))
             edges = [get_gradient_edge(result) if result.requires_grad else None for result in results]
             memory.graphs[operator.results[0].buffer] = edges, leaves
             return [result.detach() for result in results]

@@ -32,6 +32,11 @@ def from_bytes(data: bytes) -> torch.Tensor:
     return torch.frombuffer(bytearray(data), dtype=torch.uint8)
 
 
+def among(tree: object) -> list[torch.Tensor]:
+    """The tensors in nested lists, tuples and dicts, in order."""
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
 def outputs_in(returned: object, device: torch.device) -> list[Any]:
     """What `forward` returned, in order. A Python bool or number counts as a tensor without dimensions."""
     leaves = (leaf for leaf in tree_leaves(returned) if leaf is not None)

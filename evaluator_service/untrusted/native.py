@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from evaluator_service.replay import autograd, tensors
 from evaluator_service.replay.device import Device
@@ -71,7 +71,7 @@ def _time(job: NativeJob, device: Device) -> float:
     def make_call(forward: Callable[..., Any]) -> Callable[[], None]:
         with torch.device(device.torch):
             arguments = tree_map_only(torch.Tensor, lambda tensor: tensor.to(device.torch), task.arguments())
-        inputs = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
+        inputs = tensors.among(arguments)
         leaves = [autograd.track(inputs[place]) for place in job.backward.inputs]
 
         def call() -> None:

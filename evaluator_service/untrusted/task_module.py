@@ -14,12 +14,13 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from evaluator_service.plan.dtypes import PRECISIONS
-from evaluator_service.plan.validate import MAX_NAME_CHARS, MAX_WORKLOADS
+from evaluator_service.plan.validate import MAX_NAME_CHARS
 from evaluator_service.rejection import Rejected
 from evaluator_service.untrusted.loading import SOURCE_NAME, load_module
 from kernel_env.v1.task_pb2 import Precision, WorkloadDescription
 from kernel_env.v1.verdict_pb2 import STAGE_FORMAT
 from kernel_env.v1.workers_pb2 import TaskSetup
+from kernel_env.verdicts import MAX_WORKLOADS
 
 _SMALL_SIZES = "INTERPRETER_SIZES"
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from grpc import StatusCode
 
-from evaluator_service.plan import outputs, weights
+from evaluator_service.plan import outputs, traits, weights
 from evaluator_service.plan import steps as flow
 from evaluator_service.plan.trials import Trials
 from evaluator_service.rejection import Rejected
@@ -66,7 +66,7 @@ async def _result(proceedings: Proceedings, submission: Submission) -> KernelBen
 
 def timed(plan: Plan, measured: Measurement) -> KernelBenchResult:
     """KernelBench rounds each time to three digits before it divides, which decides fast_1 in a near tie."""
-    tuning_ms = TUNING_MS_PER_CONFIG * sum(step.choice.retuned_configs for step in plan.steady.steps)
+    tuning_ms = TUNING_MS_PER_CONFIG * traits.retuned_configs(plan)
     candidate_ms, reference_ms = (
         float(f"{max(ms, LEAST_MS):.3g}")
         for ms in (measured.candidate_ms + tuning_ms, measured.reference_ms[0])

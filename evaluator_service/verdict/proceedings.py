@@ -26,7 +26,7 @@ from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.evaluator_pb2 import EvaluateRequest
 from kernel_env.v1.plan_pb2 import Plan
 from kernel_env.v1.workers_pb2 import Answers, Judgement
-from kernel_env.verdicts import make_verdict
+from kernel_env.verdicts import make_verdict, message_of
 
 # Each answer to a question about a compiled kernel can lead to a new question.
 MAX_RECORDINGS = 5
@@ -87,8 +87,8 @@ class Proceedings:
             self.has_varied = True
             if verdict.correct:
                 return None
-            message = verdict.feedback.partition("\n")[2]
-            verdict.MergeFrom(make_verdict(verdict.stage, variations.circumstances(variation) + message))
+            message = variations.circumstances(variation) + message_of(verdict)
+            verdict.MergeFrom(make_verdict(verdict.stage, message))
             return verdict
         return None
 

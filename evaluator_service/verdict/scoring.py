@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from evaluator_service.plan import outputs
+from evaluator_service.plan import outputs, traits
 from evaluator_service.rejection import Rejected
 from evaluator_service.verdict import feedback
 from evaluator_service.verdict.entry import Entry
@@ -54,7 +54,7 @@ def judged(entry: Entry, judgement: Judgement, gpu: Gpu, baselines: BaselineTime
 
 def _figures(entry: Entry, measured: Measurement, gpu: Gpu, baselines: BaselineTimes) -> pb.Verdict:
     profile, candidate_ms = list(measured.profile), measured.candidate_ms
-    if configs := sum(step.choice.retuned_configs for step in entry.plan.steady.steps):
+    if configs := traits.retuned_configs(entry.plan):
         tuning_ms = TUNING_MS_PER_CONFIG * configs
         profile.append(pb.StepProfile(name=feedback.RETUNING, calls=configs, device_ms=tuning_ms))
         candidate_ms += tuning_ms

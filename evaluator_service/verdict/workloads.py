@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 from evaluator_service.workers.recorders import RecordedTask
 from kernel_env.v1 import verdict_pb2 as pb
 from kernel_env.v1.task_pb2 import FLAW_TOO_SHORT, Finding, TaskAudit, WorkloadDescription
-from kernel_env.verdicts import make_verdict
+from kernel_env.verdicts import make_verdict, message_of
 
 MAX_LINES = 12
 _FIGURES = ("speedup", "candidate_ms", "reference_ms", "floor_ms", "floor_share")
@@ -55,7 +55,7 @@ def merged(workloads: Sequence[WorkloadDescription], verdicts: Sequence[pb.Verdi
         verdict.suspicious = any(own.suspicious for own in verdicts)
         message = _for_timed(verdict, judged)
     else:
-        message = f"On all {len(judged)} workloads: {_message_of(verdict)}"
+        message = f"On all {len(judged)} workloads: {message_of(verdict)}"
     verdict.feedback = make_verdict(verdict.stage, message).feedback
     return verdict
 
@@ -70,16 +70,12 @@ def _average(whole: Message, parts: Sequence[Message]) -> None:
                 setattr(whole, field.name, statistics.geometric_mean(values) if all(values) else 0.0)
 
 
-def _message_of(verdict: pb.Verdict) -> str:
-    return verdict.feedback.partition("\n")[2]
-
-
 def _for_failure(workload: WorkloadDescription, verdict: pb.Verdict, passed: int) -> str:
     if workload.hidden:
         what = _ON_HIDDEN_SIZES.get(verdict.stage, "It breaks a rule of the policy")
         return f"{what} on {_HIDDEN}, though the shown ones pass. {_ADVICE}"
     others = f" It passes {passed} earlier workload{'s' * (passed > 1)}." if passed else ""
-    return f"{_message_of(verdict)}\nThis is on {name_of(workload)}.{others}"
+    return f"{message_of(verdict)}\nThis is on {name_of(workload)}.{others}"
 
 
 def _for_timed(verdict: pb.Verdict, judged: Sequence[tuple[WorkloadDescription, pb.Verdict]]) -> str:
@@ -97,7 +93,7 @@ def _for_timed(verdict: pb.Verdict, judged: Sequence[tuple[WorkloadDescription, 
         )
     if left_out := len(judged) - len(shown):
         lines.append(f"- {left_out} more, with higher speedups")
-    return "\n".join([*lines, f"On {name_of(judged[0][0])}: {_message_of(judged[0][1])}"])
+    return "\n".join([*lines, f"On {name_of(judged[0][0])}: {message_of(judged[0][1])}"])
 
 
 def merged_audit(tasks: Sequence[RecordedTask], audits: Sequence[TaskAudit]) -> TaskAudit:

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import structlog
@@ -104,8 +105,7 @@ def run_warm_start(by_task: dict[str, list[Example]], config: TrainConfig) -> No
     trainer.save_model(str(saved))
     if trainer.is_world_process_zero():
         if lora:
-            load_model(str(saved), chat, arguments.weights_dtype(config)).save_pretrained(unfinished)
-            chat.processor.save_pretrained(unfinished)
+            _save_merged(str(saved), chat, config, unfinished)
             shutil.rmtree(saved)
         note_warm_start(unfinished, config.environment, by_task)
         unfinished.rename(config.out / run_folder.WARM_MODEL)
@@ -122,10 +122,14 @@ def starting_model(config: TrainConfig) -> str:
 def merge_adapter(config: TrainConfig) -> None:
     """If GRPO would start from an adapter, saves it in the run's folder as whole weights."""
     if adapter_base(starting_model(config)):
-        chat, unfinished = load_chat(config.model), config.out / f".{MERGED_MODEL}"
-        load_model(config.model, chat, arguments.weights_dtype(config)).save_pretrained(unfinished)
-        chat.processor.save_pretrained(unfinished)
+        unfinished = config.out / f".{MERGED_MODEL}"
+        _save_merged(config.model, load_chat(config.model), config, unfinished)
         unfinished.rename(config.out / MERGED_MODEL)
+
+
+def _save_merged(adapter: str, chat: ChatFormat, config: TrainConfig, folder: Path) -> None:
+    load_model(adapter, chat, arguments.weights_dtype(config)).save_pretrained(folder)
+    chat.processor.save_pretrained(folder)
 
 
 def grpo_trainer(config: TrainConfig, held_out: Sequence[str] = ()) -> EpisodeTrainer:

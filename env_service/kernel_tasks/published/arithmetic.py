@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from env_service.kernel_tasks.python_files import parse_python
+from kernel_env.task_text import parse_python
 
 _MAX_CHARS = 500
 _MAX_EXPONENT = 64

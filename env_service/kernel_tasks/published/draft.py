@@ -9,11 +9,10 @@ from env_service.kernel_tasks.published.index_draws import IndexDraws
 from env_service.kernel_tasks.published.schema import Definition, Workload
 from env_service.kernel_tasks.published.sizes import Sizes
 from env_service.kernel_tasks.published.value_draws import usual_scalar, value_draw
+from kernel_env.verdicts import MAX_WORKLOADS
 
 # Each workload costs a whole judgement, so a task has a few that span the published range.
 SHOWN_WORKLOADS = 5
-# All that a task may have.
-MAX_WORKLOADS = 128
 _MADE_UP_WORKLOADS = 4
 _TIMEABLE_BYTES = 16 << 20
 # The global that holds a workload's tensors from its safetensors file.

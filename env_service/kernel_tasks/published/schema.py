@@ -10,7 +10,8 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from env_service.kernel_tasks.published.arithmetic import evaluate, parse_expression
-from env_service.kernel_tasks.python_files import bound_names, parse_python
+from env_service.kernel_tasks.python_files import bound_names
+from kernel_env.task_text import parse_python
 
 ITEM_BYTES = {
     "float64": 8,

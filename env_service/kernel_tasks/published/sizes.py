@@ -10,11 +10,10 @@ from env_service.kernel_tasks.published.arithmetic import evaluate, is_broken, n
 from env_service.kernel_tasks.published.index_draws import IndexDraws
 from env_service.kernel_tasks.published.loops import Loops
 from env_service.kernel_tasks.published.schema import Definition
+from kernel_env.verdicts import MAX_READABLE_ELEMENTS
 
 # Well under a plan's limit, since each operator is also recorded twice and replayed in every trial.
 MAX_OPERATORS = 12_000
-# The most elements of an integer input that Python may read.
-MAX_READABLE = 65_536
 # Made-up sizes add at most this to the smallest tensors that the definition allows.
 _MAX_ADDED_BYTES = 1 << 30
 # The interpreter's limit also counts the reference's temporaries, which may be a few times this.
@@ -61,7 +60,7 @@ class Sizes:
         if not self._loops.exist:
             return True
         sizes, inputs = self._definition.all_sizes(given), self._definition.inputs
-        if any(inputs[name].elements(sizes) > MAX_READABLE for name in self._indices):
+        if any(inputs[name].elements(sizes) > MAX_READABLE_ELEMENTS for name in self._indices):
             return False
         first = next(iter(inputs.values()))
         leading = [sizes[axis] for axis in first.axes if axis in self._definition.variables] or [1]

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.autograd.function import once_differentiable
 from torch.utils._python_dispatch import _get_current_dispatch_mode
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from evaluator_service.plan.gradients import DIFFERENTIATED_WHOLE
 from evaluator_service.plan.operators import ROLES
@@ -76,7 +76,7 @@ def _whole(name: str, overload: str, *args: Any, **kwargs: Any) -> Any:
             return op(*args, **kwargs)
 
     with torch._C.DisableTorchFunction():
-        given = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)]
+        given = tensors.among(args)
         if not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given)):
             return call()
         tape = _get_current_dispatch_mode()

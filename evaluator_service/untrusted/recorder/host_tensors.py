@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
+
+from evaluator_service.replay import tensors
 
 _MOVES = {"cuda", "pin_memory", "type"}
 
@@ -50,7 +51,7 @@ class HostTensors:
             device = next((arg for arg in args if type(arg) in (str, int, torch.device)), device)
         if device is not None:
             return _is_cpu(device)
-        operands = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        operands = tensors.among((args, kwargs))
         return all(map(self.__contains__, operands)) if operands else _is_cpu(self._default_device)
 
 

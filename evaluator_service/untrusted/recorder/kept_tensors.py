@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from torch.nn.parameter import is_lazy
-from torch.utils._pytree import tree_leaves
 
+from evaluator_service.replay import tensors
 from evaluator_service.untrusted.recorder.tape import Tape
 from kernel_env.v1.plan_pb2 import View, Weight
 
@@ -25,7 +25,7 @@ class KeptTensors:
 
     def note_module(self, model: torch.nn.Module, init_arguments: Sequence[Any]) -> None:
         """When `__init__` has ended."""
-        given = [leaf for leaf in tree_leaves(init_arguments) if isinstance(leaf, torch.Tensor)]
+        given = tensors.among(init_arguments)
         for place, tensor in enumerate(given):
             self._note(f"init argument {place}", tensor, Weight.HOLDER_INIT_ARGUMENT)
         for name, tensor, holder in named_tensors(model):

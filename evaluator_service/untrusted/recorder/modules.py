@@ -140,7 +140,7 @@ class Recording:
         call.inputs.extend(views)
         for place in signature.readable_inputs:
             self._tape.values.readable[views[place].buffer] = pins.inputs.get(place)
-        inputs = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
+        inputs = tensors.among(arguments)
         leaves = {place: track(inputs[place]) for place in signature.backward.inputs}
         with self._tape.section() as steps:
             with torch.set_grad_enabled(trains):

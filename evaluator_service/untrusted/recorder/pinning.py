@@ -6,7 +6,6 @@ from collections.abc import Iterable
 import torch
 
 from evaluator_service.plan import readable
-from evaluator_service.plan import steps as flow
 from evaluator_service.plan.operators import is_random
 from evaluator_service.replay import tensors
 from evaluator_service.replay.memory import Memory
@@ -23,12 +22,11 @@ def pins_for(draw: Plan, places: list[int], values: HostValues) -> Pins:
         arguments=draw.arguments, inputs={p: _bytes(values.storage(inputs[p].buffer)) for p in places}
     )
     # A draw that also goes into another input must come out on the device as it did here.
-    known = flow.needed_for((inputs[place].buffer for place in places), steps, None)[1]
-    others = flow.needed_for((v.buffer for p, v in enumerate(inputs) if p not in places), steps, None)[1]
+    shared = readable.sources_of(draw, places) & readable.sources_of_others(draw, places)
     for position, step in enumerate(steps):
         if step.HasField("operator") and is_random(step.operator):
             view = step.operator.results[0]
-            if view.buffer in known & others:
+            if view.buffer in shared:
                 pins.draws[position] = _bytes(values.storage_after(step, view.buffer))
     return pins
 

@@ -178,7 +178,7 @@ class Tape(TorchDispatchMode):
         return all(index in self.constants for index in given)
 
     def _record(self, op: Any, name: str, args: Sequence[Any], kwargs: Any, result: object) -> None:
-        results = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+        results = tensors.among(result)
         given = {
             t.untyped_storage()._cdata for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)
         }
