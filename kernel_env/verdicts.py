@@ -1,8 +1,5 @@
 """Limits and wording that every maker of verdicts shares."""
 
-from grpc import StatusCode
-
-from kernel_env.errors import StatusError
 from kernel_env.v1.task_pb2 import Precision
 from kernel_env.v1.verdict_pb2 import POLICY_LIBRARY, STAGE_CHECKED, STAGE_TIMED, Stage, Verdict
 
@@ -45,10 +42,3 @@ def wrong_for_kernelbench_too(verdict: Verdict) -> Verdict:
     """Adds KernelBench's result to the verdict on code that there is no point in running."""
     verdict.kernelbench.reason = message_of(verdict)
     return verdict
-
-
-def require_kernelbench(verdict: Verdict) -> None:
-    """An older evaluator ignores the request for that result, which must not read as a wrong kernel."""
-    if not verdict.HasField("kernelbench"):
-        message = "the evaluator gave no result on KernelBench's terms: upgrade it"
-        raise StatusError(StatusCode.UNIMPLEMENTED, message)

@@ -8,7 +8,7 @@ from typing import get_args
 
 from kernel_env.env_client import EnvClient, Session
 from kernel_env.errors import SetupError, StatusError
-from kernel_env.v1.env_pb2 import Observation
+from kernel_env.v1.env_pb2 import Observation, Reply
 from trainer.chat import ChatFormat
 from trainer.models import gpu_in_use, release_gpu
 from trainer.rl.contexts import Context, ContextKind, Sample, Sampled, empty_sample, new_context
@@ -147,24 +147,24 @@ class BatchPlayer:
         live = [(rollout, prompt) for rollout in rollouts if (prompt := rollout.next_prompt())]
         if not from_all_ranks([True] if live else []):
             return False
-        sent: dict[int, Future[Observation]] = {}
+        sent: dict[int, tuple[Reply, Future[Observation]]] = {}
 
         def send(row: int, ids: list[int]) -> Future[Observation]:
             if row not in sent:
                 last, reply = live[row][0].observation, chat.reply(ids)
                 assert last is not None
-                sent[row] = session.step(last, reply.text, truncated=reply.truncated)
-            return sent[row]
+                sent[row] = reply, session.step(last, reply.text, truncated=reply.truncated)
+            return sent[row][1]
 
         # Sharded weights and vLLM's server need every rank in each call, also one with nothing left to play.
         prompts = [prompt for _, prompt in live] or [[chat.end_of_turn_id]]
         sampled = generate(prompts, send if early and live else None)[: len(live)]
         replies = [chat.until_stop(each.ids) for each in sampled]
         answers = self._wait_for(send(row, ids) for row, ids in enumerate(replies))
-        for (rollout, prompt), each, ids, answer in zip(live, sampled, replies, answers, strict=True):
+        for row, ((rollout, prompt), each, ids) in enumerate(zip(live, sampled, replies, strict=True)):
             rollout.context.add_reply(ids, each.logprobs, each.choices)
-            if observation := rollout.take(answer):
-                reply, usage = chat.reply(ids), Usage(len(prompt), len(ids))
+            if observation := rollout.take(answers[row]):
+                reply, usage = sent[row][0], Usage(len(prompt), len(ids))
                 turn = LoggedTurn.from_observation(
                     observation, reply.text, truncated=reply.truncated, usage=usage
                 )

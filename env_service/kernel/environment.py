@@ -20,6 +20,7 @@ from env_service.options import EnvOptions
 from env_service.reading.fences import UnreadableReply
 from env_service.rubrics import load_rubric
 from kernel_env.errors import StatusError
+from kernel_env.evaluator import require_kernelbench
 from kernel_env.precheck.pool import SharedPrecheck
 from kernel_env.precheck.rules import check_size
 from kernel_env.replies import plain_lines
@@ -30,13 +31,7 @@ from kernel_env.v1.evaluator_pb2 import Backend, EvaluateRequest
 from kernel_env.v1.kernel_pb2 import KernelAction, KernelObservation, KernelState
 from kernel_env.v1.task_pb2 import KernelTask
 from kernel_env.v1.verdict_pb2 import BASELINE_COMPILE, STAGE_CHECKED, STAGE_FORMAT, STAGE_TIMED, Verdict
-from kernel_env.verdicts import (
-    MAX_CODE_BYTES,
-    make_verdict,
-    require_kernelbench,
-    stage_name,
-    wrong_for_kernelbench_too,
-)
+from kernel_env.verdicts import MAX_CODE_BYTES, make_verdict, stage_name, wrong_for_kernelbench_too
 
 _CUT_OFF = (
     "The reply was cut off before the module was complete: it reached the token limit. "

@@ -29,7 +29,7 @@ _NAME_COLUMNS = ("name", "op_name")
 _NAME_HALVES = ("extra_info.problem_id", "extra_info.problem_name")
 _LEVEL_COLUMNS = ("level", "level_id", "extra_info.level")
 _CLASS_COLUMNS = ("entry_point", "extra_info.entry_point")
-_WANTED = {"modules", *published.COLUMNS} | {
+_WANTED = {"modules"} | {
     column.partition(".")[0]
     for column in SOURCE_COLUMNS + _ID_COLUMNS + _NAME_COLUMNS + _LEVEL_COLUMNS + _CLASS_COLUMNS
 }
@@ -85,7 +85,8 @@ def _parquet_rows(path: Path) -> Iterator[tuple[int, Mapping[str, object] | str]
     except ImportError as error:
         raise ValueError("Parquet needs pyarrow: pip install 'kernel-env[parquet]'") from error
     with parquet.ParquetFile(path) as table:
-        columns = [name for name in table.schema_arrow.names if name.lower() in _WANTED]
+        wanted = _WANTED | published.columns()
+        columns = [name for name in table.schema_arrow.names if name.lower() in wanted]
         batches = table.iter_batches(batch_size=4096, columns=columns)
         yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
 

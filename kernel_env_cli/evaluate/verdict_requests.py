@@ -8,13 +8,12 @@ from grpc import StatusCode
 
 from kernel_env.env_calls import Backoff, RetryPolicy
 from kernel_env.errors import StatusError
-from kernel_env.evaluator import Evaluator
+from kernel_env.evaluator import Evaluator, require_kernelbench
 from kernel_env.server.shared_work import SharedWork
 from kernel_env.task_text import task_digest
 from kernel_env.v1.evaluator_pb2 import DescribeTaskRequest, EvaluateRequest
 from kernel_env.v1.task_pb2 import Finding, KernelTask
 from kernel_env.v1.verdict_pb2 import KernelBenchResult, Verdict
-from kernel_env.verdicts import require_kernelbench
 from kernel_env_cli.evaluate.flaws import why_no_verdict
 
 # Time for an evaluator to restart.

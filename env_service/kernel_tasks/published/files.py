@@ -2,31 +2,32 @@
 
 FlashInfer-Bench: `definitions/OP_TYPE/NAME.json`, with `workloads/OP_TYPE/NAME.jsonl` beside that folder.
 SOL-ExecBench: `SUBSET/NAME/definition.json` with `workload.jsonl`, or a table with a definition in each row.
+
+The rest of this package is imported only once a definition turns up, since its schema is slow to load.
 """
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from env_service.kernel_tasks.entry import Skipped, TaskEntry
 from env_service.kernel_tasks.json_files import json_rows, read_json
-from env_service.kernel_tasks.published.draft import Draft
-from env_service.kernel_tasks.published.render import render
-from env_service.kernel_tasks.published.schema import Definition, Workload
 
-COLUMNS = frozenset({*Definition.model_fields, "workloads"})
 _DEFINITION_FILE = "definition.json"
 _WORKLOAD_FILE = "workload.jsonl"
 _DEFINITIONS, _WORKLOADS = "definitions", "workloads"
 _BESIDE_DEFINITIONS = frozenset({_WORKLOADS, "traces", "solutions", "blob", "tests"})
-# SOL-ExecBench's subsets.
-_LEVEL = re.compile(r"L([0-9])\b")
 
 Row = Mapping[str, object]
 Found = Iterator[TaskEntry | Skipped]
+
+
+def columns() -> set[str]:
+    """Those of a table that a definition needs."""
+    from env_service.kernel_tasks.published.schema import Definition
+
+    return {*Definition.model_fields, "workloads"}
 
 
 def is_definition(row: object) -> bool:
@@ -59,6 +60,8 @@ class DefinitionFiles:
         except (OSError, ValueError) as error:
             yield from [Skipped(str(path), str(error))] if expected else ()
             return
+        from env_service.kernel_tasks.published.entries import entry_for
+
         if path.name == _DEFINITION_FILE:
             task_id, beside = f"{path.parent.parent.name}/{path.parent.name}", path.with_name(_WORKLOAD_FILE)
         else:
@@ -72,7 +75,7 @@ class DefinitionFiles:
         elif root:
             yield from self._read_traces(root)
             workloads = self._traces[root].get(str(row.get("name")), [])
-        yield from _entry(task_id.lstrip("/"), str(path), row, workloads, path.parent, every_workload)
+        yield from entry_for(task_id.lstrip("/"), str(path), row, workloads, path.parent, every_workload)
 
     def of_workload_file(self, path: Path) -> Found | None:
         """A file of workloads gives its definition with every workload. None for any other file."""
@@ -94,6 +97,8 @@ class DefinitionFiles:
 
 def in_row(row: Row, table: Path, origin: str) -> Found:
     """A row of SOL-ExecBench's table, whose nested cells are JSON text."""
+    from env_service.kernel_tasks.published.entries import entry_for
+
     task_id = f"{_subset_of(table)}/{row.get('name')}"
     fields = {name: cell for name, cell in row.items() if cell is not None}
     try:
@@ -105,7 +110,7 @@ def in_row(row: Row, table: Path, origin: str) -> Found:
     workloads = fields.get("workloads", [])
     if not isinstance(workloads, list):
         return iter([Skipped(origin, "its workloads are not a list")])
-    return _entry(task_id, origin, fields, workloads, table.parent, every_workload=False)
+    return entry_for(task_id, origin, fields, workloads, table.parent, every_workload=False)
 
 
 def _subset_of(table: Path) -> str:
@@ -126,36 +131,3 @@ def _read_rows(path: Path, rows: list[Row]) -> Iterator[Skipped]:
                 rows.append(row)
     except (OSError, ValueError) as error:
         yield Skipped(str(path), str(error))
-
-
-def _entry(
-    task_id: str, origin: str, row: Row, workload_rows: Iterable[object], folder: Path, every_workload: bool
-) -> Found:
-    if not task_id.isprintable():
-        yield Skipped(ascii(origin), "its name is not printable UTF-8")
-        return
-    workloads = []
-    for number, each in enumerate(workload_rows, 1):
-        try:
-            # FlashInfer-Bench wraps each workload in a trace.
-            workloads.append(
-                Workload.model_validate(each.get("workload", each) if isinstance(each, dict) else each)
-            )
-        except ValidationError as error:
-            yield Skipped(f"workload {number} of {task_id}", _cause(error))
-    try:
-        draft = Draft(Definition.model_validate(row), workloads, folder)
-        source = render(draft, draft.workloads(every=every_workload))
-    except (ValueError, RecursionError) as error:
-        yield Skipped(task_id, _cause(error))
-        return
-    level = _LEVEL.match(task_id)
-    yield TaskEntry(task_id, int(level[1]) if level else None, origin, source.__str__)
-
-
-def _cause(error: Exception) -> str:
-    if not isinstance(error, ValidationError):
-        return str(error)
-    first = error.errors()[0]
-    place = ascii(".".join(map(str, first["loc"])))[1:-1][:100]
-    return f"{place}: {first['msg'].removeprefix('Value error, ')}".removeprefix(": ")

@@ -87,14 +87,16 @@ class HostValues:
             self.has_read_data |= self.phase is Phase.TASK_CALL
         if not roots.isdisjoint(self.readable) if is_open else self.phase is Phase.TASK_DRAW:
             self._require_seed()
-        return tensors.tensor_on(self.storage(view.buffer), view)
+        return tensors.tensor_on(self._worked_out(view.buffer, positions, roots), view)
 
     def storage_after(self, step: PlanStep, index: int) -> torch.UntypedStorage:
         return self.storage(index, before=self._tape.history.index(step) + 1)
 
     def storage(self, index: int, before: int | None = None) -> torch.UntypedStorage:
         """A buffer's contents now, or before that place in the history. Only the steps that it needs run."""
-        positions, roots = self._steps_for(index, before)
+        return self._worked_out(index, *self._steps_for(index, before))
+
+    def _worked_out(self, index: int, positions: list[int], roots: set[int]) -> torch.UntypedStorage:
         positions, known = self._without_known(index, positions, roots)
         steps = [self._tape.history[position] for position in positions]
         memory, made = _TapeMemory(self._tape, known), flow.created_by(steps)
